@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.cli import Background, lameduck, rehearse
 from tests.support.drains import drain, server
+from tests.support.manifests import deployment
 from tests.support.servers import toy
 
 WAITS = ["sh", "-c", "kill -USR2 1; while kill -0 1; do sleep 1; done"]
@@ -70,6 +71,13 @@ def test_hostile_text_in_a_cluster_stays_text(lab, spare):
     assert r"\x1b[2J" in runs[0].said
     assert "touch pwned" in runs[-1].said
     assert all(line.isprintable() for run in runs for line in (run.stdout + run.stderr).split("\n"))
+
+
+def test_a_hostile_drain_time_is_refused_and_not_echoed():
+    manifest = deployment(notes={"lameduck/drain-time": HOSTILE})
+    run = lameduck("check", "-", stdin=json.dumps(manifest))
+    run.assert_refused("must be a duration")
+    assert "pwned" not in run.said
 
 
 @pytest.mark.slow

@@ -22,12 +22,14 @@ def test_its_commands_mend_what_it_finds(cluster, tmp_path):
     service = obj("Service", {"selector": {"app": "web"}, "ports": [{"port": 80}]})
     cluster.start(workload(cluster.pod("web", container=env), 2), workload(cluster.pod("other")))
     cluster.apply(service, budget("web", "web", minAvailable=2))
+    # Before the sleep action, the hook needs a program that the image may lack.
+    consent = ["--unsafe-fixes"] * (cluster.minor_version < 30)
     found = faults(cluster)
     assert found.keys() == {"port-closed-while-routed", "budget-blocks-eviction"}
     assert found["budget-blocks-eviction"]["file"] is None
     assert faults(cluster, "-l", "app=web").keys() == found.keys()
     assert faults(cluster, "-l", "app=other") == {}
-    shown = cluster.lameduck("check", "--cluster", "--notes", "--unsafe-fixes")
+    shown = cluster.lameduck("check", "--cluster", "--notes", *consent)
     assert (shown.status, SECRET in shown.said, "kubectl patch" in shown.said) == (1, False, True)
     blind = lameduck(
         "check", "--cluster", f"--kubeconfig={cluster.reader(tmp_path, 'deployments')}"

@@ -38,6 +38,13 @@ def test_a_long_grace_period_on_a_platform(pod, expected):
     assert faults(deployment(grace=300, pod=pod)) == expected
 
 
+@pytest.mark.parametrize("hook", [{"hook": 45}, {"args": ["--shutdown-timeout=45s"]}])
+def test_no_cure_advises_more_grace_than_the_platform_allows(hook):
+    cures = [each.cure for each in findings(deployment(**hook), platform="gke-spot")]
+    assert any("Shorten the stop" in cure for cure in cures)
+    assert not any("terminationGracePeriodSeconds:" in cure for cure in cures)
+
+
 def test_the_default_grace_on_spot_nodes_is_a_fault_only_if_it_is_needed():
     assert faults(deployment(hook=5), platform="gke-spot") == set()
     assert faults(deployment(hook=20), platform="gke-spot") == {CAPS}

@@ -17,6 +17,12 @@ def test_both_commands_give_the_version(name):
     assert output == f"lameduck {__version__}\n"
 
 
+def test_the_plugin_calls_itself_what_was_typed():
+    plugin = Path(sys.executable).with_name("kubectl-lameduck")
+    output = subprocess.check_output([plugin, "why", "--help"], text=True)
+    assert output.startswith("Usage: kubectl lameduck why ")
+
+
 @pytest.mark.parametrize("command", [[], *([name] for name in main.list_commands(None))])
 def test_help_has_examples(command):
     run = lameduck(*command, "--help")

@@ -18,7 +18,7 @@ from lameduck.cli import main
 from lameduck.controller import metrics
 from lameduck.drain.outcome import Outcome
 from lameduck.drain.plan import Plan
-from lameduck.guard.busy.hold import Hold
+from lameduck.kube.hold import Hold
 from lameduck.model import annotations
 from lameduck.model.catalogue import RULES
 from lameduck.record.termination import Termination

@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 from lameduck.guard.busy import certificates
 from lameduck.guard.busy.admission import read_review
 from lameduck.guard.busy.certificates import Identity
-from lameduck.guard.busy.hold import hold_on
 from lameduck.guard.busy.marks import Damper, changes_for
 from lameduck.guard.busy.probe import Busyness, Probe
 from lameduck.guard.busy.workers import WorkerPod
+from lameduck.kube.hold import hold_on
 from lameduck.kube.objects import Meta
 from lameduck.model.busy import TERMS, TermsError, read_terms
 from lameduck.model.errors import LameduckError

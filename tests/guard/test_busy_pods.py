@@ -7,7 +7,7 @@ import pytest
 from tests.support.chart import events_in
 from tests.support.cli import wait_until
 from tests.support.cluster import budget, workload
-from tests.support.drains import drain, draining, limit_to
+from tests.support.drains import drain, draining, fates, limit_to
 from tests.support.jobs import AGENT, OPT_IN, Queue, await_webhook, guard, held_in, pods_of, worker
 
 COST, HOLD = "controller.kubernetes.io/pod-deletion-cost", "lameduck/hold"
@@ -42,7 +42,7 @@ def test_idle_pods_go_first_and_only_the_surplus_is_held(lab, own_chart, queue):
     (held,) = eventually(lambda: len(pods_of(lab, "web")) == 3 and held_in(lab, "web"))
     assert (held in busy, idle in pods_of(lab, "web")) == (True, False)
     eventually(lambda: events_in(lab, "PodHeld") == [(f"Pod/{held}", "PodHeld", 1)])
-    assert own_chart.count_of("held_pods") == 2
+    eventually(lambda: own_chart.count_of("held_pods") == 2)
     assert "lacks the same label" not in lab.lameduck("check", "--cluster").said
 
     # The autoscaler changes its mind.
@@ -51,7 +51,10 @@ def test_idle_pods_go_first_and_only_the_surplus_is_held(lab, own_chart, queue):
 
     lab.kubectl("scale", "deploy/web", "--replicas=2")
     (held,) = eventually(lambda: held_in(lab, "web"))
-    lab.kubectl("annotate", f"pod/{held}", "lameduck/release=true")
+    with lab.watching() as watch:
+        lab.kubectl("annotate", f"pod/{held}", "lameduck/release=true")
+        (record,) = watch.await_records(1)
+    assert record["reasons"] == ["A job may have been cut, since it was released from its hold."]
     eventually(lambda: held not in pods_of(lab, "web"))
 
     (other,) = set(busy) - {held}
@@ -87,6 +90,8 @@ def test_evictions_pause_no_more_than_the_budget_allows(lab, spare, own_chart, q
     # They run until SIGKILL, so a slow kubelet may confirm their end only after the deadline.
     run = drain(lab, spare, "--timeout=9s", "--on-deadline=delete")
     assert [each["broken_hold"] for each in run.json["nodes"][0]["pods"]] == [True] * 3
+    seen_to_end = fates(run) == [("web", "deleted")] * 3
+    assert run.status == (0 if seen_to_end else 1)
     eventually(lambda: not spare.pods())
 
 

@@ -1,6 +1,8 @@
 """A real kubelet's watch stream, replayed; then changed into what the lab cannot make."""
 
 import copy
+import json
+from datetime import datetime
 
 import pytest
 from hypothesis import given
@@ -53,6 +55,32 @@ def test_no_loss_of_lines_makes_a_faulty_stop_clean_or_doubles_it(name, data):
         ["faulty"],
         ["unknown"],
     )
+
+
+@pytest.mark.parametrize(
+    ("offsets", "release", "reason"),
+    [
+        ({"until": 60}, "", None),
+        ({"until": 60, "unknown_until": 30}, "no", None),
+        ({"until": 0, "freed_at": -5}, "", None),
+        ({"until": 0}, "", "its hold ran out"),
+        ({"until": -2, "freed_at": -1}, "", "its hold ran out"),
+        ({"until": 60}, "true", "it was released"),
+        ({"until": 60}, "Yes", "it was released"),
+        ({"until": 60, "unknown_until": -1}, "", "it could not be asked"),
+    ],
+)
+def test_a_stop_that_broke_a_hold_is_not_clean(offsets, release, reason):
+    lines = lines_about("clean")
+    at = datetime.fromisoformat(only(lines)["at"]).timestamp()
+    hold = {"since": at - 60, "wishes": {"delete": {"by": "admin", "at": at - 60}}}
+    hold |= {name: at + offset for name, offset in offsets.items()}
+    for meta in (pod["metadata"] for pod in pods_in(lines)):
+        note = json.dumps(hold | {"uid": meta["uid"]})
+        meta["annotations"] = {"lameduck/hold": note, "lameduck/release": release}
+    record = only(lines)
+    assert record["verdict"] == ("unknown" if reason else "clean")
+    assert not reason or reason in record["reasons"][0]
 
 
 def test_an_oom_kill_is_not_a_missed_deadline():

@@ -67,9 +67,12 @@ class Cluster:
             if kind in ("Deployment", "StatefulSet", "DaemonSet"):
                 self.kubectl("rollout", "status", "--timeout=180s", name)
 
+    @property
+    def minor_version(self):
+        return int(json.loads(self.kubectl("get", "--raw", "/version"))["minor"].rstrip("+"))
+
     def needs_kubernetes(self, minor, feature):
-        found = json.loads(self.kubectl("get", "--raw", "/version"))["minor"].rstrip("+")
-        need(int(found) >= minor, f"Kubernetes 1.{minor}, for {feature}")
+        need(self.minor_version >= minor, f"Kubernetes 1.{minor}, for {feature}")
 
     def evict(self, pod):
         done = self.try_evicting(pod)

@@ -4,6 +4,7 @@ from msgspec import Struct, field
 
 from lameduck.check.surroundings import Surroundings
 from lameduck.manifests.fields import Field
+from lameduck.model.settings import normalised
 from lameduck.model.shell.hooks import HookReading, read_hook
 
 KINDS = ("exec", "sleep", "httpGet", "tcpSocket")
@@ -45,3 +46,8 @@ def hook_of(container: Field, surroundings: Surroundings) -> Hook | None:
     if kind == "sleep" and (seconds := at["sleep"]["seconds"].integer()) is not None:
         return Hook(at, kind, reading=HookReading(max(seconds, 0), max(seconds, 0)))
     return Hook(at, kind, reading=HookReading(opaque=kind in ("sleep", "httpGet")))
+
+
+def is_stray_hook(holder: Field, name: str) -> bool:
+    """Meant as a container's preStop, and misspelt or in the wrong place."""
+    return normalised(name) == "prestop" and (holder.key, name) != ("lifecycle", "preStop")

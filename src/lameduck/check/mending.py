@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterable
 
 from lameduck.check.fault import Fix
+from lameduck.check.hook import is_stray_hook
 from lameduck.check.member import Member
 from lameduck.check.mesh import Injected
 from lameduck.check.subject import Subject
 from lameduck.manifests.edits import Edit, Value
-from lameduck.model import remedies
+from lameduck.model import durations, remedies
 from lameduck.model.budget import grace_for
 from lameduck.model.platforms import SLEEP_ACTION_SINCE
-from lameduck.model.settings import normalised
 from lameduck.model.stop import NEVER
 
 _TIME_TO_EXIT = 5
@@ -27,17 +27,30 @@ def grace_needed(subject: Subject, needs: float) -> int:
 
 
 def more_grace(subject: Subject, needs: float) -> Fix | None:
-    cap = subject.budget.cap
     is_ignored = any(each.platform.ignores_grace for each in subject.placements)
-    if needs == NEVER or is_ignored or (cap and needs >= cap[1]):
+    if needs == NEVER or is_ignored or _cap_against(subject, needs):
         return None
-    grace = min(grace_needed(subject, needs), int(cap[1]) if cap else math.inf)
-    fix = Fix((Edit(subject.grace_field, int(grace)),), safe=grace <= _LONGEST_SAFE_GRACE)
+    grace = _grace_allowed(subject, needs)
+    fix = Fix((Edit(subject.grace_field, grace),), safe=grace <= _LONGEST_SAFE_GRACE)
     return fix if grace > subject.grace else None
 
 
-def raise_grace(subject: Subject, needs: float, prose: str = remedies.MORE_GRACE) -> str:
-    return remedies.grace_period(prose, grace_needed(subject, needs))
+def raise_grace(subject: Subject, needs: float, prose: str) -> str:
+    """It never advises more than the platform allows."""
+    if cap := _cap_against(subject, needs):
+        platform, limit = cap[0], durations.seconds(cap[1])
+        return f"Shorten the stop, or run it elsewhere: {platform} allow only {limit}."
+    return remedies.grace_period(prose, _grace_allowed(subject, needs))
+
+
+def _cap_against(subject: Subject, needs: float) -> tuple[str, float] | None:
+    cap = subject.budget.cap
+    return cap if cap and needs >= cap[1] else None
+
+
+def _grace_allowed(subject: Subject, needs: float) -> int:
+    cap = subject.budget.cap
+    return int(min(grace_needed(subject, needs), cap[1] if cap else math.inf))
 
 
 def sleep_cure(subject: Subject, seconds: int, purpose: str) -> str:
@@ -74,7 +87,9 @@ def sleep_in(
     edits, added, safe = [], 0.0, True
     for member in members:
         hook = member.hook
-        if (hook and not hook.is_only_a_sleep) or _has_a_misspelt_hook(member):
+        lifecycle = member.at["lifecycle"]
+        is_misspelt = any(is_stray_hook(lifecycle, name) for name in lifecycle.names())
+        if is_misspelt or (hook and not hook.is_only_a_sleep):
             return None
         if hook and hook.reading.least >= seconds:
             continue
@@ -95,11 +110,6 @@ def sleep_in(
     if grace > subject.grace:
         edits.append(Edit(subject.grace_field, grace))
     return Fix(tuple(edits), safe) if edits and seconds < grace else None
-
-
-def _has_a_misspelt_hook(member: Member) -> bool:
-    names = member.at["lifecycle"].names()
-    return any(name != "preStop" and normalised(name) == "prestop" for name in names)
 
 
 def sleep_hook(seconds: int, native: bool) -> dict[str, Value]:

@@ -86,3 +86,7 @@ def main() -> None:
 
     Exit status: 0 clean, 1 faults found, 2 bad usage, input or environment, 3 inconclusive.
     """
+
+
+def as_a_plugin() -> None:
+    main(prog_name="kubectl lameduck")

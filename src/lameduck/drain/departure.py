@@ -5,10 +5,10 @@ import time
 from lameduck.drain.options import Options
 from lameduck.drain.outcome import Fate, PodOutcome, Wait
 from lameduck.drain.tenants import Tenant
-from lameduck.guard.busy.hold import BY_A_HOLD, held_by, how_to_release
 from lameduck.kube import removal, resources
 from lameduck.kube.client import MERGE_PATCH, Client
 from lameduck.kube.errors import ApiError
+from lameduck.kube.hold import BY_A_HOLD, held_by, how_to_release
 from lameduck.model.annotations import RELEASE
 from lameduck.model.errors import LameduckError
 from lameduck.model.words import with_code

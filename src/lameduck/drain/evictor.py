@@ -13,10 +13,10 @@ from lameduck.drain.pacing import Pacer
 from lameduck.drain.selection import PAST_WAITING, is_past_waiting_for
 from lameduck.drain.tenants import Tenant
 from lameduck.drain.view import View
-from lameduck.guard.busy.hold import held_by
 from lameduck.kube import commands
 from lameduck.kube.budgets import budgets_over
 from lameduck.kube.client import Client
+from lameduck.kube.hold import held_by
 from lameduck.kube.objects import Budget
 from lameduck.model.durations import span
 from lameduck.model.words import listing

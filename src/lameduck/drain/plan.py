@@ -15,12 +15,12 @@ from lameduck.drain.selection import Selection
 from lameduck.drain.surge.loans import deployments_on_loan
 from lameduck.drain.surge.needs import Need, needs_among
 from lameduck.drain.tenants import Tenant, pods_on
-from lameduck.guard.busy.coverage import Coverage
-from lameduck.guard.busy.hold import held_by, how_to_release
+from lameduck.guard.busy.coverage import Coverage, not_held_since
 from lameduck.guard.busy.marks import Mark
 from lameduck.kube import commands
 from lameduck.kube.budgets import budgets_in, budgets_over
 from lameduck.kube.client import Client
+from lameduck.kube.hold import held_by, how_to_release
 from lameduck.kube.objects import Budget, Meta, Node
 from lameduck.kube.owners import workload_of
 from lameduck.model.annotations import STATE, SURGE_FOR
@@ -166,8 +166,8 @@ class Planner:
         if node.is_shutting_down and meta.labels.get(STATE) in (Mark.BUSY, Mark.HELD):
             gap = "nothing is held on a node that is shutting down"
         if gap:
-            message = f"It has opted in to be held while busy, but {gap}."
-            return Obstacle([_name(pod)], message, "Expect its work to be cut.", blocks=False)
+            cure = "Expect its work to be cut."
+            return Obstacle([_name(pod)], not_held_since(gap), cure, blocks=False)
         if hold := held_by(meta):
             message = f"It is held {hold}."
         elif meta.labels.get(STATE) == Mark.BUSY:

@@ -35,7 +35,7 @@ class Loaded(Struct):
 def load(
     inputs: Inputs, helm: HelmOptions, stdin: IO[bytes] | None = None, *, secrets: bool = False
 ) -> Loaded:
-    for file in filter(_is_a_manifest, helm.values):
+    if file := next(filter(_is_a_manifest, helm.values), None):
         raise LameduckError(
             f"{file} is a manifest, not a chart's values", hint="Give it as a path instead."
         )

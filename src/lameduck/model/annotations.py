@@ -27,7 +27,7 @@ MAX_HOLD = "lameduck/max-hold"
 """How to ask a pod whether it is busy, how to tell it to retire, and how long it may be held."""
 
 RELEASE = "lameduck/release"
-"""With `true`, a pod is not held, however busy."""
+"""With `true`, `yes` or `1`, a pod is not held, however busy."""
 
 HOLD, RETIRED, STATE = "lameduck/hold", "lameduck/retired", "lameduck/state"
 """Two annotations and a label that the busy-pods guard writes."""

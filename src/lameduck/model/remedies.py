@@ -92,11 +92,6 @@ def without_launcher(launcher: str) -> str:
     return f"Start the app itself, as in `node server.js`, without {launcher}."
 
 
-def without_wrapper(wrapper: str) -> str:
-    other_ways = " To change user, set `runAsUser`, or `exec` it through gosu or setpriv."
-    return f"Start the app itself, without {wrapper}.{other_ways * (wrapper != 'time')}"
-
-
 def trap(signal: str) -> str:
     return with_code(
         "End a script with `exec` and its main program. If it has none, trap the signal in a "

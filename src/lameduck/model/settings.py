@@ -5,7 +5,7 @@ and `graceful_timeout` are one. Only the durations are ever reported, never othe
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Generic, TypeVar
 
@@ -72,14 +72,12 @@ def _config_pairs(text: str) -> list[tuple[str, str]]:
 class Settings(Generic[Where]):
     def __init__(self, entries: Iterable[Entry[Where]]) -> None:
         """Entries come in the order in which they override each other: the first wins."""
-        self._entries: Mapping[str, Entry[Where]] = {
-            normalised(entry.name): entry for entry in reversed(list(entries))
-        }
+        self._entries = {normalised(entry.name): entry for entry in reversed(list(entries))}
 
     def entry(self, *names: str) -> Entry[Where] | None:
         """A long name also matches behind a prefix, as `UVICORN_` or `-Dspring.lifecycle.` is."""
         for wanted in map(normalised, names):
-            for key, entry in reversed(list(self._entries.items())):
+            for key, entry in reversed(self._entries.items()):
                 is_prefixed = len(wanted) >= _SHORTEST_SUFFIX and key.endswith(wanted)
                 # ingress-nginx has both a shutdown-grace-period and a post-shutdown-grace-period.
                 if key == wanted or (is_prefixed and not key.endswith(f"post{wanted}")):

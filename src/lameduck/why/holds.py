@@ -1,7 +1,8 @@
 """A pod that the busy-pods guard is holding."""
 
-from lameduck.guard.busy.hold import Way, held_by, how_to_keep, how_to_release
+from lameduck.guard.busy.coverage import not_held_since
 from lameduck.guard.busy.marks import Mark
+from lameduck.kube.hold import Way, held_by, how_to_keep, how_to_release
 from lameduck.kube.objects import Pod
 from lameduck.model.annotations import STATE
 from lameduck.model.findings import ObjectRef
@@ -30,7 +31,7 @@ async def held_while_busy(scene: Scene, pod: Pod) -> Explanation | None:
 async def guards_view_of(scene: Scene, pod: Pod) -> tuple[str, ...]:
     """For a pod that is not held."""
     if gap := await scene.coverage.gap_for(pod.metadata):
-        return (f"It has opted in to be held while busy, but {gap}.",)
+        return (not_held_since(gap),)
     said = {
         Mark.BUSY.value: "It is busy, so the busy-pods guard would hold it.",
         Mark.UNKNOWN.value: "The busy-pods guard cannot ask it, so it may go in mid-job. "

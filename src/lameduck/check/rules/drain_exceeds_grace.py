@@ -28,17 +28,11 @@ def faults(subject: Subject) -> Iterator[Fault]:
             f"{name} may need {seconds(subject.budget.needed_by(lane))} to stop, which "
             f"{subject.grace_words} does not cover. SIGKILL cuts the drain.",
             member,
-            cure=_cure(subject, needs),
+            cure=mending.raise_grace(subject, needs, remedies.ROOM_FOR_THE_DRAIN),
             severity=_severity(subject, member, lane),
             evidence=(subject.budget.sum_for(lane),),
             fix=mending.more_grace(subject, needs),
         )
-
-
-def _cure(subject: Subject, needs: float) -> str:
-    if (cap := subject.budget.cap) and needs >= cap[1]:
-        return f"Shorten the drain, or run it elsewhere: {cap[0]} allow only {seconds(cap[1])}."
-    return mending.raise_grace(subject, needs, remedies.ROOM_FOR_THE_DRAIN)
 
 
 def _severity(subject: Subject, member: Member | None, lane: Lane) -> Severity:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from lameduck.check.fault import Fault, Fix
+from lameduck.check.hook import is_stray_hook
 from lameduck.check.member import Member
 from lameduck.check.subject import GRACE, Subject
 from lameduck.manifests.edits import Edit
@@ -30,7 +31,7 @@ def faults(subject: Subject) -> Iterator[Fault]:
                 continue
             if normalised(name) in _LIKE_GRACE and holder[name].path != subject.grace_field.path:
                 yield _grace(subject, holder[name], member)
-            elif _is_stray_hook(holder, name, member):
+            elif _holds_a_stray_hook(holder, name, member):
                 yield subject.fault(
                     timing.FIELD_MISPLACED,
                     holder[name],
@@ -54,11 +55,11 @@ def _within(member: Member) -> Iterator[tuple[Field, Member]]:
         yield holder, member
 
 
-def _is_stray_hook(holder: Field, name: str, member: Member | None) -> bool:
+def _holds_a_stray_hook(holder: Field, name: str, member: Member | None) -> bool:
     if member is None:
         inner = holder[name].value
         return name == "lifecycle" and isinstance(inner, dict) and "preStop" in inner
-    return normalised(name) == "prestop" and (holder.key, name) != ("lifecycle", "preStop")
+    return is_stray_hook(holder, name)
 
 
 def _grace(subject: Subject, stray: Field, member: Member | None) -> Fault:

@@ -57,9 +57,10 @@ def _words(member: Member, blocker: Blocker) -> tuple[str, str]:
             remedies.without_launcher(name),
         )
     if blocker.obstacle is Obstacle.WRAPPER:
+        wrapper = MEDDLING_WRAPPERS[name]
         return (
-            f"The app is started through {name}, which {MEDDLING_WRAPPERS[name]}.",
-            remedies.without_wrapper(name),
+            f"The app is started through {name}, which {wrapper.does}.",
+            f"Start the app itself, without {name}. {wrapper.other_ways}".rstrip(),
         )
     end = "It is killed without having been told to stop."
     if blocker.obstacle is Obstacle.PIPELINE:

@@ -8,10 +8,10 @@ from msgspec import Struct
 from lameduck.drain.surge.loans import replicas_lent
 from lameduck.drain.tenants import Tenant
 from lameduck.drain.volumes import Claim
-from lameduck.guard.busy.hold import Way, held_by
 from lameduck.kube import resources
 from lameduck.kube.budgets import budgets_over
 from lameduck.kube.client import Client
+from lameduck.kube.hold import Way, held_by
 from lameduck.kube.objects import Budget, Object, Owner, PodSet
 from lameduck.kube.owners import workload_of
 from lameduck.kube.resources import Query

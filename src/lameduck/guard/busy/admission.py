@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from lameduck.guard.busy.hold import Way
+from lameduck.kube.hold import Way
 from lameduck.kube.objects import Meta
 from lameduck.model.errors import LameduckError
 

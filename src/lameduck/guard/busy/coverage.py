@@ -28,6 +28,10 @@ class _Configuration(Struct, frozen=True):
     webhooks: tuple[_Webhook, ...] = ()
 
 
+def not_held_since(gap: str) -> str:
+    return f"It has opted in to be held while busy, but {gap}."
+
+
 class Coverage:
     def __init__(self, client: Client) -> None:
         self._client = client

@@ -4,12 +4,12 @@ import random
 import time
 
 from lameduck.guard.busy.contact import Contact
-from lameduck.guard.busy.hold import held_by, hold_on
 from lameduck.guard.busy.keeper import Keeper
 from lameduck.guard.busy.marks import Damper, changes_for
 from lameduck.guard.busy.means import Means
 from lameduck.guard.busy.probe import PAUSE, Busyness
 from lameduck.guard.busy.workers import WorkerPod
+from lameduck.kube.hold import held_by, hold_on
 from lameduck.kube.mirror import Bell
 from lameduck.model.busy import Terms
 from lameduck.model.errors import LameduckError

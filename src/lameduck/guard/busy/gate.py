@@ -5,15 +5,15 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from lameduck.guard.busy import hold as holds
 from lameduck.guard.busy.admission import Answer, Removal
 from lameduck.guard.busy.follower import Follower
-from lameduck.guard.busy.hold import BY_A_HOLD, Hold, Way, Wish, held_by, hold_on, is_released
 from lameduck.guard.busy.marks import changes_for
 from lameduck.guard.busy.means import Means
 from lameduck.guard.busy.probe import Reading
 from lameduck.guard.busy.workers import WorkerPod
 from lameduck.guard.departures import departure_of
+from lameduck.kube import hold as holds
+from lameduck.kube.hold import BY_A_HOLD, Hold, Way, Wish, held_by, hold_on, is_released
 from lameduck.kube.removal import BY_A_BUDGET
 from lameduck.model.busy import Terms
 from lameduck.model.errors import LameduckError

@@ -8,7 +8,6 @@ from lameduck.guard.actions import Witness
 from lameduck.guard.busy.endpoint import Endpoint
 from lameduck.guard.busy.follower import Follower
 from lameduck.guard.busy.gate import Gate
-from lameduck.guard.busy.hold import held_by
 from lameduck.guard.busy.means import Means
 from lameduck.guard.busy.probe import Busyness, Probe
 from lameduck.guard.busy.roster import Roster
@@ -16,6 +15,7 @@ from lameduck.guard.busy.settings import BusySettings
 from lameduck.guard.busy.wishes import Wishes
 from lameduck.guard.replica import Replica
 from lameduck.kube.client import Client
+from lameduck.kube.hold import held_by
 from lameduck.model.errors import LameduckError
 
 _SWEEP_EVERY = 1.0

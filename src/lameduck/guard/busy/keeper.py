@@ -6,13 +6,13 @@ import time
 from msgspec.structs import replace
 
 from lameduck.guard.busy.contact import Contact
-from lameduck.guard.busy.hold import Hold, Way, held_by, how_to_release, is_released
 from lameduck.guard.busy.marks import changes_for
 from lameduck.guard.busy.means import Means
 from lameduck.guard.busy.probe import Busyness
 from lameduck.guard.busy.workers import WorkerPod
 from lameduck.kube import removal
 from lameduck.kube.errors import ApiError
+from lameduck.kube.hold import Hold, Way, held_by, how_to_release, is_released
 from lameduck.model.busy import Terms
 from lameduck.model.durations import span
 from lameduck.model.errors import LameduckError

@@ -5,8 +5,8 @@ from enum import StrEnum
 
 import msgspec
 
-from lameduck.guard.busy.hold import Hold
 from lameduck.guard.busy.probe import Busyness
+from lameduck.kube.hold import Hold
 from lameduck.kube.objects import Meta
 from lameduck.model.annotations import DELETION_COST, HOLD, RETIRED, STATE
 

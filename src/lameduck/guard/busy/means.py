@@ -5,7 +5,6 @@ import time
 from msgspec import Struct
 
 from lameduck.guard.actions import Action, Result, Witness
-from lameduck.guard.busy.hold import held_by
 from lameduck.guard.busy.marks import changes_for
 from lameduck.guard.busy.probe import Probe
 from lameduck.guard.busy.roster import Roster
@@ -13,6 +12,7 @@ from lameduck.guard.busy.settings import BusySettings
 from lameduck.guard.busy.wishes import Wishes
 from lameduck.guard.busy.workers import WorkerPod
 from lameduck.kube.client import Client
+from lameduck.kube.hold import held_by
 from lameduck.kube.objects import Meta
 
 _COSTS_A_SECOND = 50

@@ -3,8 +3,8 @@
 import itertools
 from collections import defaultdict
 
-from lameduck.guard.busy.hold import held_by
 from lameduck.guard.busy.workers import WorkerPod
+from lameduck.kube.hold import held_by
 
 _Place = tuple[int, float]
 _LAST: _Place = (2**63, 0.0)

@@ -6,11 +6,11 @@ without turns, more pods would stop working than are going to go.
 
 import time
 
-from lameduck.guard.busy.hold import Way, Wish
 from lameduck.guard.busy.roster import Roster
 from lameduck.guard.busy.workers import WorkerPod
 from lameduck.kube import resources
 from lameduck.kube.client import Client
+from lameduck.kube.hold import Way, Wish
 from lameduck.kube.objects import Budget, PodSet
 
 _OWNERS = {each.kind: each for each in (resources.REPLICA_SETS, resources.STATEFUL_SETS)}

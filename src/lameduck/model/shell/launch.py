@@ -17,11 +17,21 @@ from lameduck.model.shell.invocation import ReadFile, Script, after_options, scr
 _DEEPEST = 8
 _TENDS_JOBS = ("trap", "wait", "kill", "pkill", "killall")
 _INIT_OPTIONS_WITH_VALUE = frozenset(("-r", "--rewrite", "-p", "-e"))
-_KILLS_ITS_CHILD = "passes the signal on, and kills its child 2s later (BusyBox's does not)"
+
+
+class Wrapper(Struct, frozen=True):
+    does: str
+    other_ways: str = ""
+
+
+_CHANGES_USER = Wrapper(
+    "passes the signal on, and kills its child 2s later (BusyBox's does not)",
+    "To change user, set `runAsUser`, or `exec` it through gosu or setpriv.",
+)
 MEDDLING_WRAPPERS = {
-    "su": _KILLS_ITS_CHILD,
-    "runuser": _KILLS_ITS_CHILD,
-    "time": "waits for its child, and passes no signal on",
+    "su": _CHANGES_USER,
+    "runuser": _CHANGES_USER,
+    "time": Wrapper("waits for its child, and passes no signal on"),
 }
 
 

@@ -90,11 +90,27 @@ def held_by(pod: Meta) -> Hold | None:
 
 
 def is_released(pod: Meta) -> bool:
-    return pod.annotations.get(RELEASE) == "true"
+    return pod.annotations.get(RELEASE, "").lower() in ("true", "yes", "1")
+
+
+def how_it_was_broken(pod: Meta, stopped_at: float) -> str:
+    """Why a held pod was stopped before it was known to be idle. Empty if it was not."""
+    hold = hold_on(pod)
+    if not (hold and hold.wishes):
+        return ""
+    if is_released(pod):
+        return "it was released from its hold"
+    # The guard lets go just after the limit, and the API server's times are whole seconds.
+    moment = hold.freed_at or stopped_at + 1
+    if moment >= hold.until:
+        return "its hold ran out"
+    was_silent = hold.unknown_until and moment >= hold.unknown_until
+    return "it could not be asked whether it was idle" if was_silent else ""
 
 
 def how_to_release(pod: Meta, target: Target | None = None) -> str:
-    return kubectl(target, pod.namespace, "annotate", "pod", pod.name, f"{RELEASE}=true")
+    words = (pod.name, f"{RELEASE}=true", *["--overwrite"] * (RELEASE in pod.annotations))
+    return kubectl(target, pod.namespace, "annotate", "pod", *words)
 
 
 def how_to_keep(pod: Meta, target: Target | None = None) -> str:
