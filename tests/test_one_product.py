@@ -9,7 +9,7 @@ import pytest
 from tests.support.cli import Background, lameduck, rehearse
 from tests.support.drains import drain, server
 from tests.support.manifests import deployment
-from tests.support.servers import toy
+from tests.support.servers import toy, worker
 
 WAITS = ["sh", "-c", "kill -USR2 1; while kill -0 1; do sleep 1; done"]
 FAULTS = {
@@ -48,6 +48,23 @@ def test_a_fault_has_one_rule_wording_and_cure(lab, engines, spare, tmp_path):
         assert [gist(each["findings"], rule) for each in answers] == [
             gist(checked["findings"], rule)
         ] * len(answers)
+
+
+def test_a_hook_s_background_job_holds_it_as_on_containerd(lab):
+    jobs = {"held": "sleep 4 &", "detached": "sleep 90 >/dev/null 2>&1 &"}
+    hooks = {name: {"exec": {"command": ["sh", "-c", job]}} for name, job in jobs.items()}
+    lab.start(
+        *(lab.pod(n, grace=60, container={"lifecycle": {"preStop": h}}) for n, h in hooks.items())
+    )
+    real = {r["pod"]: r["stop_seconds"] for r in lab.watched("delete", "pod", *jobs).records}
+    assert real["held"] >= 3
+    assert real["detached"] < 50
+    held, detached = (
+        rehearse(worker(0), "--grace=60", f"--pre-stop={job}").container["signalled_at"]
+        for job in jobs.values()
+    )
+    assert 4 <= held < 50
+    assert detached < 50
 
 
 def test_hostile_text_in_a_cluster_stays_text(lab, spare):

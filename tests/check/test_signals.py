@@ -44,6 +44,8 @@ def sh(script, shell="sh"):
         ("shop/web", sh(". /opt/start.sh"), None),
         ("shop/web", ["sh", "/not/in/the/manifests.sh"], None),
         ("debian", ["tini", "--", *sh("serve")], f"error {SWALLOWED}"),
+        ("shop/web", ["dumb-init", "--rewrite", "15:0", "serve"], f"error {SWALLOWED}"),
+        ("openresty/openresty:1.17.8.2-alpine", ["openresty", "-g", "daemon off;"], None),
         ("shop/web", ["yarn", "start"], f"warning {SWALLOWED}"),
         ("shop/web", sh("exec npm run serve"), f"warning {SWALLOWED}"),
         ("shop/web", ["su", "app", "-c", "exec serve"], f"warning {SWALLOWED}"),

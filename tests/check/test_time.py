@@ -25,6 +25,8 @@ DRAIN, LIVENESS = "warning drain-exceeds-grace", "warning liveness-kills-busy-pr
         {"command": ["bundle", "exec", "sidekiq", "-t", "40"]},
         {"command": ["python", "-m", "celery", "worker", "--soft-time-limit=40"]},
         {"env": {"JAVA_TOOL_OPTIONS": "-Dspring.lifecycle.timeout-per-shutdown-phase=40s"}},
+        {"env": {"SPRING_LIFECYCLE_TIMEOUT_PER_SHUTDOWN_PHASE": "40000"}},
+        {"command": ["ruby", "-W0", "bin/sidekiq", "-t", "40"]},
         {"env": {"DOTNET_SHUTDOWNTIMEOUTSECONDS": "40"}},
         {"image": "traefik:v3", "args": ["--entryPoints.web.transport.lifeCycle.graceTimeOut=40s"]},
         {

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.manifests import container, deployment, faults, mounting, obj, service
+from tests.support.manifests import container, deployment, faults, findings, mounting, obj, service
 
 NO_DELAY, BALANCER = "warning port-closed-while-routed", "warning delay-too-short-for-load-balancer"
 SIDECAR = "warning sidecar-exits-first"
@@ -159,3 +159,9 @@ def test_a_namespace_can_ask_for_injection_and_a_pod_can_decline():
     assert faults([space, deployment(hook=10)]) == {SIDECAR}
     assert not faults([space, deployment(hook=10)], version=(1, 33))
     assert not faults([space, deployment(hook=10, notes={"sidecar.istio.io/inject": "false"})])
+    assert not faults([obj("Namespace", name="default"), deployment(hook=10, notes=ISTIO)])
+
+
+def test_linkerd_s_cure_names_the_annotation_that_every_version_knows():
+    (found,) = [f for f in findings(deployment(hook=10, notes=LINKERD)) if f.rule in SIDECAR]
+    assert "config.alpha.linkerd.io/proxy-enable-native-sidecar" in found.cure

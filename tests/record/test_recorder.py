@@ -89,6 +89,14 @@ def test_an_oom_kill_is_not_a_missed_deadline():
     assert not record["containers"][0]["killed"]
 
 
+@pytest.mark.parametrize(
+    ("code", "reason", "verdict"),
+    [(-1, "Error", "unknown"), (159, "seccomp killed", "faulty"), (255, "Error", "faulty")],
+)
+def test_cri_o_s_own_codes_and_reasons(code, reason, verdict):
+    assert only(ending("clean", exitCode=code, reason=reason))["verdict"] == verdict
+
+
 def test_a_child_that_was_oom_killed_earlier_does_not_spoil_the_stop():
     assert only(ending("clean", reason="OOMKilled"))["verdict"] == "clean"
 

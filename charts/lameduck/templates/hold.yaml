@@ -53,7 +53,7 @@ webhooks:
     objectSelector:
       matchLabels: {lameduck/busy-guard: enabled}
     {{- if semverCompare ">=1.28-0" $.Capabilities.KubeVersion.Version }}
-    # The controller applies the same. These spare the kubelet and the others even the call.
+    # The controller decides. These spare the kubelet and the others even the call.
     matchConditions:
       - name: not-stopping
         expression: "!has(oldObject.metadata.deletionTimestamp)"

@@ -14,6 +14,7 @@ from lameduck.model.settings import Settings, lines_in
 MESH_PROXIES = frozenset(("istio-proxy", "linkerd-proxy"))
 ISTIO_CONFIG = "proxy.istio.io/config"
 _ISTIO_INJECT, _ISTIO_NATIVE = "sidecar.istio.io/inject", "sidecar.istio.io/nativeSidecar"
+_ISTIO_SKIPS = ("kube-system", "kube-public", "kube-node-lease", "local-path-storage")
 _LINKERD_WAIT = "config.alpha.linkerd.io/proxy-wait-before-exit-seconds"
 _LINKERD_NATIVE = tuple(
     f"config{stage}.linkerd.io/proxy-enable-native-sidecar" for stage in ("", ".beta", ".alpha")
@@ -45,14 +46,18 @@ def injected_into(workload: Workload, inventory: Inventory, cluster: Cluster) ->
     outer = [space.root["metadata"] for space in spaces]
     if not (spaces or pod["annotations"] or any("istio" in key for key in workload.labels)):
         return None
-    return _istio(pod, outer, cluster) or _linkerd(pod, outer)
+    may_be_istio = workload.manifest.namespace not in _ISTIO_SKIPS
+    return (_istio(pod, outer, cluster) if may_be_istio else None) or _linkerd(pod, outer)
 
 
 def _istio(pod: Field, spaces: list[Field], cluster: Cluster) -> Injected | None:
     asked = pod["labels"][_ISTIO_INJECT] or pod["annotations"][_ISTIO_INJECT]
     modes = [space["labels"]["istio-injection"].text() for space in spaces]
     revision = any(each["labels"]["istio.io/rev"] for each in (pod, *spaces))
-    if "disabled" in modes or not (asked.flag() if asked else "enabled" in modes or revision):
+    # The injector's selectors see only labels. The annotation is a hint where those are unseen.
+    is_selected = "enabled" in modes or revision or pod["labels"][_ISTIO_INJECT].flag()
+    is_declined = "disabled" in modes or (asked and not asked.flag())
+    if is_declined or not (is_selected or (asked and not spaces)):
         return None
     server, config = server_named("istio-proxy"), pod["annotations"][ISTIO_CONFIG]
     assert server is not None
@@ -91,8 +96,8 @@ def _linkerd(pod: Field, spaces: list[Field]) -> Injected | None:
         _LINKERD_WAIT,
         is_set=bool(wait),
         awaits_the_app=native.flag(),
-        # Only versions before 2.20 lack it, and they know the beta name.
-        native_annotation=_LINKERD_NATIVE[0 if native and native.key == _LINKERD_NATIVE[0] else 1],
+        # Every version knows the alpha name, and only the latest know the others.
+        native_annotation=str(native.key) if native else _LINKERD_NATIVE[-1],
         native_since="" if native else "Linkerd 2.20",
         drain=duration_or_none(annotation("config.linkerd.io/shutdown-grace-period").text()),
     )

@@ -24,8 +24,9 @@ _SH_BY_TAG = {
     re.compile(r"\bubi[0-9]"): Dialect.BASH,
 }
 _NO_SHELL = re.compile(
-    r"distroless|\bscratch\b|chiseled|^cgr\.dev/chainguard/(?!wolfi-base|busybox|bash)"
-    r"|(?:^|/)coredns/coredns:|^registry\.k8s\.io/pause:|cloud-sql-connectors/cloud-sql-proxy:"
+    r"distroless|\bscratch\b|chiseled|cloud-sql-connectors/cloud-sql-proxy:"
+    r"|^cgr\.dev/chainguard/(?:static|glibc-dynamic|jre|python|nginx|aspnet-runtime):"
+    r"|(?:^|/)(?:coredns/coredns|fluent/fluent-bit):|^registry\.k8s\.io/pause:"
 )
 _HAS_A_SHELL_AFTER_ALL = re.compile(r"debug|-dev\b|alpine|buster|bullseye|bookworm")
 _ALPINE_WITHOUT_BASH = ("alpine", "busybox", "nginx", "node", "python", "ruby", "redis", "haproxy")

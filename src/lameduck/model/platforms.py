@@ -102,7 +102,7 @@ _ALL = (
         "GKE Autopilot nodes",
         source="GKE documentation: how-to/extended-duration-pods",
         cap=600,
-        when="when the cluster scales down",
+        when="when the cluster scales down, at least before GKE 1.32.7",
         exempting_annotation=_NOT_SAFE_TO_EVICT,
     ),
     Platform(
@@ -168,13 +168,18 @@ class Balancer(Struct, frozen=True):
     """The shortest preStop sleep that its vendor has published."""
     advised_delay: int
     source: str
+    advice_assumes: str = ""
 
 
 AWS_BALANCER = Balancer(
     "an AWS load balancer with IP targets", 10, 20, "aws/aws-eks-best-practices: loadbalancing"
 )
 GKE_BALANCER = Balancer(
-    "a Google Cloud load balancer with a NEG", 40, 120, "GKE: troubleshooting/load-balancing"
+    "a Google Cloud load balancer with a NEG",
+    40,
+    120,
+    "GKE: troubleshooting/load-balancing; Google Cloud knowledge base 000006416",
+    "Google advises 120s together with a drain timeout of 60s on the backend service.",
 )
 
 

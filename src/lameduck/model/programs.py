@@ -28,6 +28,8 @@ _NAMES_BY_ROLE = {
 _ROLES = {name: role for role, names in _NAMES_BY_ROLE.items() for name in names.split()}
 _PYTHON = re.compile(r"(?:python|pypy)[0-9.]*t?", re.IGNORECASE)
 _PYTHON_OPTIONS_WITH_VALUE = ("-W", "-X")
+_TITLES = re.compile(r"\[(celery)d|(rq):worker")
+_RUBY_SERVERS = ("puma", "sidekiq")
 _NODE_LAUNCHER = re.compile(r"(npm|npx|yarn|pnpm)(?:-cli|-[0-9.]+)?(?:\.c?js)?")
 
 
@@ -37,10 +39,15 @@ def program_name(argv: Sequence[str]) -> str:
         return ""
     # A process that sets its title puts the whole of it in the first word.
     title = argv[0] if argv[0].startswith(("/", ".")) else argv[0].split()[0]
+    if titled := _TITLES.match(title):
+        return titled[1] or titled[2]
     name = _basename(title).rstrip(":")
     arguments = argv[1:]
     if _PYTHON.fullmatch(name):
         return _python_program(arguments)
+    if name == "ruby":
+        script = _basename(next((word for word in arguments if word[:1] != "-"), ""))
+        return script if script in _RUBY_SERVERS else name
     if name == "busybox" and arguments:
         return program_name(arguments)
     if name in ("node", "nodejs"):
@@ -53,11 +60,11 @@ def role_of(name: str) -> Role:
     return _ROLES.get(name, Role.APP)
 
 
-def signal_forwarded_by(init_argv: Sequence[str], signal: str) -> str:
-    """What an init's child gets: `dumb-init --rewrite 15:3` turns SIGTERM into SIGQUIT."""
+def signal_forwarded_by(init_argv: Sequence[str], signal: str) -> str | None:
+    """What an init's child gets. `dumb-init --rewrite 15:3` makes it SIGQUIT, and 15:0 none."""
     for old, new in re.findall(r"(?:--rewrite[ =]|-r ?)([0-9]+):([0-9]+)", " ".join(init_argv)):
         if signal_named(old) == signal:
-            return signal_named(new) or signal
+            return signal_named(new)
     return signal
 
 

@@ -74,6 +74,11 @@ OR_HOLD_IT = (
     "is idle: see docs/busy-pods.md."
 )
 
+DETACH_THE_JOB = (
+    "On containerd a hook lasts until its background jobs close their output. To leave one "
+    "running, end it with `>/dev/null 2>&1 &`."
+)
+
 DROP_THE_PIPE = "Drop the pipe, or in bash write `> >(tee FILE)`, and start it with `exec`."
 ROOM_FOR_THE_HOOK = "Shorten the hook, or make room for it:"
 ROOM_FOR_THE_DRAIN = "Shorten the drain, or make room for it:"

@@ -26,6 +26,8 @@ _ABOUT_OTHERS = re.compile("node(?:drain|shutdown|termination)|evict|kured")
 _LONGEST_CONFIG = 256 * 1024
 _SHORTEST_SUFFIX = 9
 _MORE_LIKELY_MILLISECONDS = 1000
+_IN_MILLISECONDS = ("hardstopafter", "timeoutpershutdownphase")
+"""HAProxy and Spring Boot read a bare number so."""
 
 
 class Entry(Struct, Generic[Where], frozen=True):
@@ -87,7 +89,11 @@ class Settings(Generic[Where]):
     def timing(self, *names: str) -> Timing[Where] | None:
         entry = self.entry(*names)
         seconds = duration_or_none(entry.value) if entry else None
-        return Timing(entry.name, seconds, entry.where) if entry and seconds is not None else None
+        if not entry or seconds is None:
+            return None
+        if entry.value[-1:].isdigit() and normalised(entry.name).endswith(_IN_MILLISECONDS):
+            seconds /= 1000
+        return Timing(entry.name, seconds, entry.where)
 
     def timing_like(self, pattern: re.Pattern[str]) -> Timing[Where] | None:
         """For an unknown program, whose unit has to be read from the name or guessed."""

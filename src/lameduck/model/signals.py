@@ -21,6 +21,10 @@ _BY_SPELLING = {
     spelling: name
     for name, number in NUMBERS.items()
     for spelling in (name, name.removeprefix("SIG"), str(number))
+} | {
+    prefix + old: name
+    for old, name in {"IOT": "SIGABRT", "CLD": "SIGCHLD", "POLL": "SIGIO"}.items()
+    for prefix in ("", "SIG")
 }
 
 

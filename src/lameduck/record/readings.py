@@ -13,7 +13,7 @@ from lameduck.record.evidence import Evidence, last_end_of, life_of
 from lameduck.record.termination import Cause, ContainerExit
 
 # Any other reason comes from a kubelet that lost the container, or from a virtual one.
-_FROM_A_RUNTIME = ("Completed", "Error", "OOMKilled", "")
+_FROM_A_RUNTIME = ("Completed", "Error", "OOMKilled", "seccomp killed", "")
 _TRUNCATION = 1.0
 
 
@@ -73,7 +73,9 @@ def _read(evidence: Evidence, cause: Cause, status: ContainerStatus) -> Reading:
     end = None if is_running else last_end_of(status)
     reading = Reading(evidence.pod.container(status.name), end)
     start, grace = evidence.start_for(status.name), effective_grace(evidence.grace)
-    if end and end.finished_at and end.reason in _FROM_A_RUNTIME and not evidence.node.is_virtual:
+    # CRI-O gives -1 where it has no code.
+    is_real = end and end.reason in _FROM_A_RUNTIME and end.exit_code >= 0
+    if end and end.finished_at and is_real and not evidence.node.is_virtual:
         reading.code = end.exit_code
         ended = Moment(end.finished_at.timestamp(), evidence.ended_at)
         reading.took = _between(start, ended) if start else None

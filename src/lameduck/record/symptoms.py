@@ -16,6 +16,10 @@ from lameduck.record.readings import HookEnd, Reading
 # The image's STOPSIGNAL cannot be seen from the API, and may be one of these.
 _OTHER_STOP_SIGNALS = ("SIGINT", "SIGQUIT", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _AT_THE_SAME_TIME = 1.0
+_OF_CODES = {
+    137: ("That is SIGKILL's code, but it was too early to be the kubelet's.",),
+    255: ("A runtime also gives that code for a container that it lost, as after a reboot.",),
+}
 
 
 class Symptoms:
@@ -80,9 +84,8 @@ class Symptoms:
                 exits.EXIT_BY_SIGNAL, reading, message, *assumed, severity=Severity.WARNING
             )
         elif code:
-            early = ["That is SIGKILL's code, but it was too early to be the kubelet's."]
             message = accounts.exited_with("It", code)
-            yield self._finding(exits.ERROR_EXIT, reading, message, *early * (signal == SIGKILL))
+            yield self._finding(exits.ERROR_EXIT, reading, message, *_OF_CODES.get(code, ()))
 
     def _near_miss(self, slowest: Reading) -> Iterator[Finding]:
         took = slowest.took

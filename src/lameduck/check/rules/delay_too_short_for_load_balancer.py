@@ -34,6 +34,7 @@ def faults(subject: Subject) -> Iterator[Fault]:
                 evidence=(
                     f"{exposure.via} puts it behind {balancer.title}, for which the shortest "
                     f"published delay is {balancer.least_delay}s.",
+                    *filter(None, [balancer.advice_assumes]),
                 ),
                 fix=mending.sleep_before_stopping(subject, member, sleep),
             )

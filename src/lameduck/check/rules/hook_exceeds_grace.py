@@ -37,5 +37,6 @@ def faults(subject: Subject) -> Iterator[Fault]:
             member,
             cure=mending.raise_grace(subject, needs, remedies.ROOM_FOR_THE_HOOK),
             severity=Severity.ERROR if lane.hook > subject.grace else Severity.WARNING,
+            evidence=hook.evidence_of_its_time,
             fix=mending.more_grace(subject, needs),
         )

@@ -28,5 +28,6 @@ def faults(subject: Subject) -> Iterator[Fault]:
             f"{seconds(KILL_FLOOR)} to stop.",
             member,
             offset=offset,
+            evidence=hook.evidence_of_its_time,
             severity=Severity.ERROR if never_ends else Severity.NOTE if waits_for_app else None,
         )

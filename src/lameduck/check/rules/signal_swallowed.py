@@ -20,6 +20,7 @@ def faults(subject: Subject) -> Iterator[Fault]:
             Obstacle.PIPELINE,
             Obstacle.LAUNCHER,
             Obstacle.WRAPPER,
+            Obstacle.DROPPED,
         ):
             continue
         at = member.field_of(blocker.script)
@@ -63,6 +64,10 @@ def _words(member: Member, blocker: Blocker) -> tuple[str, str]:
             f"Start the app itself, without {name}. {wrapper.other_ways}".rstrip(),
         )
     end = "It is killed without having been told to stop."
+    if blocker.obstacle is Obstacle.DROPPED:
+        return f"{name} is told to drop {signal}, so the app never gets it. {end}", (
+            "Remove that `--rewrite`, or name the signal on which the app drains."
+        )
     if blocker.obstacle is Obstacle.PIPELINE:
         return (
             f"{member.program} runs in a pipeline, so {name} stays above it and does not pass "

@@ -20,9 +20,9 @@ def faults(subject: Subject) -> Iterator[Fault]:
             yield subject.fault(
                 platforms.WINDOWS_CUTS_GRACE,
                 subject.grace_field or member.at["name"],
-                "A Windows container gets a shutdown event, not SIGTERM. With Docker, or "
-                f"containerd before 1.6.19, it ends {_WINDOWS_WAITS}s later, well within "
-                f"{subject.grace_words}.",
+                "A Windows container gets a shutdown event, not SIGTERM. With Docker, or a Server "
+                f"Core image on containerd before 1.6.19, it ends {_WINDOWS_WAITS}s later, well "
+                f"within {subject.grace_words}.",
                 member,
             )
             return

@@ -6,8 +6,10 @@ import json
 import os
 import socket
 import sys
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -70,15 +72,28 @@ class _Output:
         self.reading, self.writing = os.pipe()
         os.set_blocking(self.reading, False)
         self.tail = LogTail()
+        self.has_ended = False
+        self._is_handed_over = False
 
     def read(self) -> None:
         with contextlib.suppress(BlockingIOError):
-            self.tail.add(os.read(self.reading, 1 << 20))
+            # The second read finds the end, if the writers have gone.
+            for _ in range(2):
+                if not (data := os.read(self.reading, 1 << 20)):
+                    self.has_ended = True
+                    asyncio.get_running_loop().remove_reader(self.reading)
+                    return
+                self.tail.add(data)
+
+    def hand_over(self) -> None:
+        if not self._is_handed_over:
+            self._is_handed_over = True
+            os.close(self.writing)
 
     def close(self) -> None:
         asyncio.get_running_loop().remove_reader(self.reading)
         os.close(self.reading)
-        os.close(self.writing)
+        self.hand_over()
 
 
 class LocalProcess:
@@ -90,6 +105,7 @@ class LocalProcess:
         self.snapshots: deque[Snapshot] = deque(maxlen=_SNAPSHOTS_KEPT)
         self._exit: asyncio.Future[Exit] = loop.create_future()
         self._hook_exit: asyncio.Future[HookExit] = loop.create_future()
+        self._lingering_hook: HookExit | None = None
         self._sampled: asyncio.Future[None] = loop.create_future()
         self._deliveries: deque[asyncio.Future[float | None]] = deque()
         self._failure: asyncio.Future[LameduckError] = loop.create_future()
@@ -136,6 +152,7 @@ class LocalProcess:
             log=self._output.writing,
             hook_log=self._hook_output.writing,
         )
+        self._hook_output.hand_over()
         match await self._receive(reader):
             case {"event": "started", "at": at}:
                 self.started_at = self.last_busy_at = at
@@ -196,12 +213,19 @@ class LocalProcess:
             case "signalled":
                 self._deliveries.popleft().set_result(event["at"])
             case "hook-exited":
-                self._hook_output.read()
-                self._hook_exit.set_result(events.hook_exit_from(event))
+                self._note_hook_exit(events.hook_exit_from(event))
             case "exited":
                 self._output.read()
                 self._exit.set_result(events.exit_from(event))
                 self._sampled.set_result(None)
+
+    def _note_hook_exit(self, ending: HookExit) -> None:
+        """As on containerd, a hook lasts while a job that it left behind holds its output."""
+        self._hook_output.read()
+        if self._hook_output.has_ended:
+            self._hook_exit.set_result(ending)
+        else:
+            self._lingering_hook = ending
 
     def _note_sample(self, event: dict[str, Any]) -> None:
         snapshot = events.snapshot_from(event)
@@ -214,6 +238,8 @@ class LocalProcess:
 
     def _read(self, output: _Output) -> None:
         output.read()
+        if output.has_ended and self._lingering_hook and not self._hook_exit.done():
+            self._hook_exit.set_result(replace(self._lingering_hook, at=time.monotonic()))
         if output.tail.flooded:
             asyncio.get_running_loop().remove_reader(output.reading)
             writer = "program" if output is self._output else "preStop hook"

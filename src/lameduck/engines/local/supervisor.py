@@ -111,6 +111,8 @@ class Supervisor:
         except (OSError, subprocess.SubprocessError) as error:
             reason = error.strerror if isinstance(error, OSError) else str(error)
             self._channel.send("hook-exited", at=time.monotonic(), status=None, error=reason)
+        finally:
+            os.close(self._order["hook_log"])
 
     def _spawn(self, command: Sequence[str], log: int) -> int:
         child = subprocess.Popen(
@@ -180,9 +182,13 @@ def _wake_on_signals() -> int:
     return reading
 
 
-def _take_position(channel: Channel, isolate: bool) -> None:
-    if isolate:
-        namespaces.become_pid1(release=channel.socket.close)
+def _take_position(channel: Channel, order: dict[str, Any]) -> None:
+    def release() -> None:
+        channel.socket.close()
+        os.close(order["hook_log"])
+
+    if order["isolate"]:
+        namespaces.become_pid1(release)
         namespaces.start_children_in_new_namespace()
     elif sys.platform == "linux":
         namespaces.adopt_orphans()
@@ -195,7 +201,7 @@ def main(descriptor: int) -> None:
     with contextlib.suppress(ConnectionError):
         (order,) = channel.receive()
         try:
-            _take_position(channel, order["isolate"])
+            _take_position(channel, order)
         except OSError as error:
             channel.send("unavailable", reason=error.strerror)
         else:

@@ -57,10 +57,11 @@ def image_config(engine: Engine, reference: str, *, may_pull: bool) -> ImageConf
             hint="Build or pull it first. If it is in the other engine, choose that with --engine.",
         )
     config = found.get("Config") or {}
+    entrypoint = tuple(config.get("Entrypoint") or ())
     exposed = (each.partition("/") for each in config.get("ExposedPorts") or ())
     return ImageConfig(
         id=found["Id"],
-        entrypoint=tuple(config.get("Entrypoint") or ()),
+        entrypoint=() if entrypoint == ("",) else entrypoint,
         cmd=tuple(config.get("Cmd") or ()),
         stop_signal=signal_named(str(config.get("StopSignal") or "")) or SIGTERM,
         user=config.get("User") or "",

@@ -109,7 +109,8 @@ SIDECAR_EXITS_FIRST = Rule(
     cause="Ordinary containers are all signalled together. A database or mesh proxy then exits "
     "while the app is still in its hook or draining.",
     evidence="A known proxy, a mesh's injected one, or a container that another calls on "
-    "localhost, which lasts less long than its user.",
+    "localhost, which lasts less long than its user. From Kubernetes 1.33, Istio is taken to be "
+    "1.27 or later, whose proxy is a native sidecar.",
     cure="Make it a native sidecar (Kubernetes 1.29), or give it a preStop sleep that outlasts "
     "the app.",
 )

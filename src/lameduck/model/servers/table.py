@@ -28,7 +28,7 @@ WEB_SERVERS = (
     Server(
         "uwsgi",
         source="unbit/uwsgi 2.0.30: core/master.c, core/uwsgi.c",
-        abrupt={"SIGTERM": "reloads, or with die-on-term stops without draining"},
+        abrupt={"SIGTERM": "reloads (in 2.0, without die-on-term), or stops without draining"},
         drains_if_given="gracefully_kill_them_all",
         drain=("worker-reload-mercy",),
         how_to_drain=remedies.UWSGI_SIGNAL_HOOK,
@@ -59,7 +59,7 @@ WEB_SERVERS = (
         "puma",
         source="puma/puma: lib/puma/configuration.rb, lib/puma/launcher.rb",
         graceful=_TERM_OR_INT,
-        drain_limit="worker_shutdown_timeout {seconds}",
+        drain_limit="force_shutdown_after {seconds}",
         drain=("worker_shutdown_timeout", "force_shutdown_after"),
         reraises=True,
     ),
@@ -77,7 +77,10 @@ WEB_SERVERS = (
     ),
     Server("flask", source=_MEASURED, no_handler=True, how_to_drain=remedies.FLASK_UNDER_GUNICORN),
     Server(
-        "http.server", source=_MEASURED, no_handler=True, how_to_drain=remedies.REPLACE_HTTP_SERVER
+        "http.server",
+        source="measured in tests/rehearse/test_traps.py",
+        no_handler=True,
+        how_to_drain=remedies.REPLACE_HTTP_SERVER,
     ),
 )
 
@@ -86,18 +89,24 @@ PROXIES = (
         "nginx",
         source=f"nginx.org/en/docs/control.html; nginx/docker-nginx 3fb70dd; {_MEASURED}",
         aliases=("openresty",),
-        images=("nginx", "nginxinc/nginx-unprivileged"),
+        images=(
+            "nginx",
+            "nginxinc/nginx-unprivileged",
+            "nginx/nginx-unprivileged",
+            "openresty/openresty",
+        ),
         graceful=("SIGQUIT",),
         abrupt={"SIGTERM": "drops its connections", "SIGINT": "drops its connections"},
         image_stop_signal="SIGQUIT",
-        tags_without_it=r"1\.(?:1[0-7]|[0-9]|19\.[0-4])(?![0-9])",
+        # OpenResty's versions have four parts, and its images have long set it.
+        tags_without_it=r"(?![0-9]+(?:\.[0-9]+){3})1\.(?:1[0-7]|[0-9]|19\.[0-4])(?![0-9])",
         drain_limit="worker_shutdown_timeout {seconds}s;",
         drain=("worker_shutdown_timeout",),
         proxy=Proxy.IN_FRONT,
     ),
     Server(
         "nginx-ingress-controller",
-        source="kubernetes/ingress-nginx: docs/user-guide/cli-arguments.md",
+        source="kubernetes/ingress-nginx: cli-arguments.md, controller/config/config.go",
         images=("ingress-nginx/controller",),
         graceful=_TERM,
         delay=("shutdown-grace-period",),
@@ -147,7 +156,7 @@ PROXIES = (
         "istio-proxy",
         source="istio/api: mesh/v1alpha1/proxy.proto",
         images=("istio/proxyv2", "proxyv2"),
-        graceful=_TERM,
+        graceful=_TERM_OR_INT,
         # It goes on serving for all of this time, however idle it is.
         delay=("terminationDrainDuration",),
         default_delay=5,
@@ -157,7 +166,7 @@ PROXIES = (
         "linkerd-proxy",
         source="linkerd/linkerd2-proxy: linkerd/app/src/env.rs",
         images=("linkerd/proxy",),
-        graceful=_TERM,
+        graceful=_TERM_OR_INT,
         drain=("shutdown-grace-period",),
         proxy=Proxy.BEHIND,
     ),
@@ -194,7 +203,7 @@ WORKERS = (
         drain=("time-limit", "soft-time-limit"),
         runs_jobs_as="worker",
     ),
-    Server("rq", source="rq/rq: rq/worker.py", graceful=_TERM_OR_INT, runs_jobs_as="worker"),
+    Server("rq", source="rq/rq: rq/worker/base.py", graceful=_TERM_OR_INT, runs_jobs_as="worker"),
     Server(
         "sidekiq",
         source="sidekiq/sidekiq: lib/sidekiq/cli.rb, lib/sidekiq/config.rb",
@@ -218,6 +227,7 @@ WORKERS = (
         source="gitlabhq/gitlab-runner: docs/commands/_index.md",
         graceful=("SIGQUIT",),
         abrupt={"SIGTERM": "aborts its builds"},
+        image_stop_signal="SIGQUIT",
         runs_jobs_as="run",
     ),
 )

@@ -26,6 +26,7 @@ WATCHES_PID1 = re.compile(
 )
 _WATCHES_BY_NAME = re.compile(r"(?:\b(?:pgrep|pidof|killall|pkill|ps)\b|\bkill +-0\b|\.pid\b).*")
 _COUNTS = re.compile(r"\(\(|\blet\b|\bexpr\b|\bSECONDS\b|date +['\"]?\+%s|\bread\b")
+_MAY_REDIRECT_ALL = re.compile("2>|&>|>&")
 _STOP_COMMANDS = {
     re.compile(r"(?:nginx|openresty) (?:.* )?-s quit\b"): "SIGQUIT",
     re.compile(r"(?:apache2?ctl|httpd|apache2) (?:.* )?graceful-stop\b"): "SIGWINCH",
@@ -53,6 +54,8 @@ class HookReading(Struct):
     """NEVER if nothing bounds it. Neither figure counts opaque programs."""
     opaque: bool = False
     """It runs a program whose time is unknown."""
+    lingers: bool = False
+    """A background job keeps its output open, and containerd waits for that. It is in `most`."""
     endless_wait: Place | None = None
     waits_for_pid1: Place | None = None
     waits_for_process: tuple[str, Place] | None = None
@@ -71,6 +74,9 @@ def read_hook(argv: Sequence[str], variables: Mapping[str, str], read: ReadFile)
     reader = _Reader(variables, read)
     reading = reader.reading
     reading.least, reading.most = reader.run(tuple(argv), Place(None), certain=True, depth=0)
+    if reader.jobs_end > reading.most:
+        reading.most, reading.lingers = reader.jobs_end, True
+        reading.endless_wait = reading.endless_wait or reader.endless_job
     return reading
 
 
@@ -101,6 +107,9 @@ def _interpreted_sleep(line: str) -> float | None:
 class _Reader:
     def __init__(self, variables: Mapping[str, str], read: ReadFile) -> None:
         self.reading = HookReading()
+        self.jobs_end = 0.0
+        self.endless_job: Place | None = None
+        self._may_be_redirected = False
         self._variables = dict(variables)
         self._read = read
         self._functions: dict[str, syntax.Statement] = {}
@@ -163,6 +172,7 @@ class _Reader:
         if block is None:
             self.reading.unreadable += [script] if script.text else []
             return self._unknown()
+        self._may_be_redirected |= bool(_MAY_REDIRECT_ALL.search(script.text or ""))
         self._functions |= syntax.functions_in(block)
         self._variables |= {str(n): word for n, word in enumerate(script.arguments, start=1)}
         return self._statement(block, script, certain, depth)
@@ -191,7 +201,18 @@ class _Reader:
                 return _in_turn([*asking, (min(times)[0], max(most for _, most in times))])
             case syntax.Loop():
                 return self._loop(statement, _in_turn(each(statement.parts, False)), script)
+            case syntax.Background((job,)) if not self._may_be_redirected:
+                self._in_background(job, script, depth)
         return _INSTANT
+
+    def _in_background(self, job: syntax.Statement, script: Script | None, depth: int) -> None:
+        """Only its time counts, so a reader of its own takes the rest."""
+        inner = _Reader(self._variables, self._read)
+        inner._functions, inner._steps = dict(self._functions), self._steps + 1
+        _, most = inner._statement(job, script, False, depth)
+        self._steps = inner._steps
+        self.jobs_end = max(self.jobs_end, self._slept + max(most, inner.jobs_end))
+        self.endless_job = self.endless_job or inner.reading.endless_wait or inner.endless_job
 
     def _command(
         self, command: syntax.Command, script: Script | None, certain: bool, depth: int

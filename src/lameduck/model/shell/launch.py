@@ -41,6 +41,8 @@ class Obstacle(Enum):
     LAUNCHER = auto()
     WRAPPER = auto()
     """One of `MEDDLING_WRAPPERS`."""
+    DROPPED = auto()
+    """An init is told to pass nothing on."""
     NO_SECOND_WAIT = auto()
     """The shell forwards the signal, and exits without waiting for the program."""
     SHELL_IS_THE_PROGRAM = auto()
@@ -101,8 +103,10 @@ class Launcher(Struct, frozen=True):
         if role is Role.INIT:
             start = after_options(argv, _INIT_OPTIONS_WITH_VALUE)
             signal = signal_forwarded_by(argv[:start], launch.signal)
-            child = replace(launch, argv=argv[start:], signal=signal, is_pid1=False)
-            child = replace(child, signals_group=_signals_group(argv[:start]))
+            child = replace(launch, argv=argv[start:], signal=signal or launch.signal)
+            if not signal:
+                child = replace(child, blocker=Blocker(Obstacle.DROPPED, launch.name))
+            child = replace(child, is_pid1=False, signals_group=_signals_group(argv[:start]))
             return self.follow(child, depth + 1)
         if role is Role.LAUNCHER and not launch.blocker:
             return replace(launch, blocker=Blocker(Obstacle.LAUNCHER, launch.name, certain=False))

@@ -9,7 +9,7 @@ from lameduck.model.catalogue import hooks
 from lameduck.model.durations import seconds
 from lameduck.model.findings import Finding
 from lameduck.model.pod import ExecHook, SleepHook
-from lameduck.model.shell.hooks import WATCHES_PID1
+from lameduck.model.shell.hooks import WATCHES_PID1, read_hook
 from lameduck.model.signals import SIGKILL, exit_code_for, signal_named
 from lameduck.rehearse.diagnosis import wording
 from lameduck.rehearse.diagnosis.scene import Scene
@@ -48,8 +48,11 @@ def _died_with_pid1(scene: Scene, ending: HookExit) -> bool:
 
 def _overran(scene: Scene, advice: Recommendation) -> Finding:
     message = accounts.hook_overran(scene.grace, scene.app.name)
-    if isinstance(scene.plan.main.pre_stop, SleepHook):
+    hook = scene.plan.main.pre_stop
+    if isinstance(hook, SleepHook):
         message += " The API server rejects a sleep that is longer than the grace period."
+    elif isinstance(hook, ExecHook) and read_hook(hook.command, {}, lambda _: None).lingers:
+        message += f" {remedies.DETACH_THE_JOB}"
     return scene.finding(
         hooks.HOOK_EXCEEDS_GRACE,
         message,

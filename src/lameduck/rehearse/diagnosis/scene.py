@@ -71,7 +71,7 @@ class Scene:
     def signal_for_app(self) -> str:
         signal = self.signal
         for init in self.lineage.having(Role.INIT):
-            signal = signal_forwarded_by(init.argv, signal)
+            signal = signal_forwarded_by(init.argv, signal) or signal
         return signal
 
     @cached_property

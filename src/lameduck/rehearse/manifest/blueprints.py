@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from lameduck.check.member import STOP_SIGNAL_IS_DROPPED
 from lameduck.check.surroundings import substituted
 from lameduck.manifests.fields import Field, ShapeError
+from lameduck.model import remedies
 from lameduck.model.blueprint import Blueprint, Mount, Phase, Recipe, Security, Volume
 from lameduck.model.errors import LameduckError
 from lameduck.model.words import listing
@@ -148,6 +149,8 @@ class _Drawing:
         subject = self._subject
         if any(member.loses_its_stop_signal for member in self._subject.members):
             yield f"It is assumed that {STOP_SIGNAL_IS_DROPPED}. See --signal."
+        for member in (each for each in subject.members if each.hook and each.hook.reading.lingers):
+            yield f"{member.name}'s hook may end sooner here. {remedies.DETACH_THE_JOB}"
         if left_out := sorted(name for name in self._overrides.without if "/" not in name):
             yield f"Left out as asked: {listing(left_out)}."
         if subject.injected:
