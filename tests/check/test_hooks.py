@@ -24,6 +24,10 @@ MALFORMED, MISSING = "error hook-malformed", "error hook-needs-missing-program"
         ("sleep 90 &", f"warning {EXCEEDS}"),
         ("sleep 20; (sleep 20; touch /x) >/dev/null &", f"warning {EXCEEDS}"),
         ("while true; do sleep 1; done &", f"warning {UNBOUNDED}"),
+        ("sleep 90 >/dev/null 2>&1 & wait", f"warning {EXCEEDS}"),
+        ("sleep 90 & p=$!; sleep 5; kill $p", None),
+        ("sleep 90 & sleep 5 & wait $!", None),
+        ("sleep 20 & sleep 20; wait", None),
         ("sleep 20 & sleep 20", None),
         ("sleep 90 >/dev/null 2>&1 &", None),
         ("exec &>/dev/null; sleep 90 &", None),
@@ -146,3 +150,10 @@ def test_where_an_http_hook_goes(request_, more, expected):
     ports = [{"name": "http", "containerPort": 8080}]
     found = faults(deployment(hook={"httpGet": request_}, ports=ports, **more))
     assert found == ({f"{expected} hook-misses-pod"} if expected else set())
+
+
+@pytest.mark.parametrize("job", ["sleep 90", "tail -f app.log"])
+def test_the_cure_for_a_background_job_cures_it(job):
+    (found,) = [f for f in findings(deployment(hook=f"{job} & sleep 5")) if "hook" in f.rule]
+    ending = found.cure.split("`")[1]
+    assert faults(deployment(hook=f"{job} {ending} sleep 5")) == set()

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.manifests import container, deployment, faults, findings, obj
+from tests.support.manifests import container, deployment, faults, findings, obj, service
 
 CAPS, IGNORES = "warning platform-caps-grace", "warning platform-ignores-grace"
 DRAINER = "warning drainer-timeout-too-short"
@@ -132,3 +132,10 @@ def test_a_karpenter_node_pool_limits_only_its_own_pods():
     assert not faults(
         [pool, deployment(grace=300, pod={"nodeSelector": {"karpenter.sh/nodepool": "b"}})]
     )
+
+
+def test_no_cure_advises_a_longer_sleep_than_the_platform_allows():
+    behind_a_neg = service({"cloud.google.com/neg": '{"ingress": true}'})
+    every = findings([deployment(hook=5), behind_a_neg], platform="gke-spot")
+    (found,) = [each for each in every if each.rule == "delay-too-short-for-load-balancer"]
+    assert found.cure.startswith("Run it elsewhere")

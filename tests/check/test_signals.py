@@ -125,3 +125,11 @@ def test_php_fpm_drains_only_with_a_timeout():
     assert not findings(
         mounting({"f.conf": finding.cure.split("    ")[1]}, image="php:8.3-fpm", spec={})
     )
+
+
+def test_a_signal_that_an_init_rewrites_is_not_blamed_on_the_image():
+    command = ["dumb-init", "--rewrite", "15:3", "gunicorn", "app:app"]
+    every = findings(deployment(image="debian:12", command=command))
+    (found,) = [each for each in every if each.rule == WRONG]
+    assert found.message.startswith("The container's SIGTERM is rewritten to SIGQUIT.")
+    assert "STOPSIGNAL" not in found.cure

@@ -26,6 +26,7 @@ DRAIN, LIVENESS = "warning drain-exceeds-grace", "warning liveness-kills-busy-pr
         {"command": ["python", "-m", "celery", "worker", "--soft-time-limit=40"]},
         {"env": {"JAVA_TOOL_OPTIONS": "-Dspring.lifecycle.timeout-per-shutdown-phase=40s"}},
         {"env": {"SPRING_LIFECYCLE_TIMEOUT_PER_SHUTDOWN_PHASE": "40000"}},
+        {"env": {"SPRING_LIFECYCLE_TIMEOUT_PER_SHUTDOWN_PHASE": "PT40S"}},
         {"command": ["ruby", "-W0", "bin/sidekiq", "-t", "40"]},
         {"env": {"DOTNET_SHUTDOWNTIMEOUTSECONDS": "40"}},
         {"image": "traefik:v3", "args": ["--entryPoints.web.transport.lifeCycle.graceTimeOut=40s"]},
@@ -136,3 +137,9 @@ def test_an_autoscaled_worker_needs_a_grace_period_of_its_own():
     spec = {"scaleTargetRef": {"name": "web"}, "triggers": [{"type": "aws-sqs-queue"}]}
     keda = obj("ScaledObject", spec, api="keda.sh/v1alpha1")
     assert faults([deployment(), keda]) == {"warning scale-in-kills-work"}
+
+
+@pytest.mark.parametrize(("limit", "expected"), [("15000", set()), ("25000", {DRAIN})])
+def test_haproxy_s_bare_numbers_are_milliseconds(limit, expected):
+    files = {"haproxy.cfg": f"global\n  grace 10s\n  hard-stop-after {limit}\n"}
+    assert faults(mounting(files, image="haproxy:3")) == expected

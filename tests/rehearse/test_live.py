@@ -172,12 +172,14 @@ def test_the_only_replica_comes_back_from_a_scale_in(cluster):
 
 def test_a_patch_needs_its_own_yes_and_gitops_gets_it_printed(lab):
     serve(lab)
-    with slow_proxy(lab, 1) as url:
+    # With less lag, a slow kubelet's signal comes after routing has stopped, and nothing is lost.
+    with slow_proxy(lab, 4) as url:
         unconfirmed = rehearse(lab, f"--url={url}", "--yes", "--fix").json["fix"]
         lab.kubectl("label", "deploy/web", "kustomize.toolkit.fluxcd.io/name=apps")
         lab.kubectl("rollout", "status", "deploy/web")
         managed = rehearse(lab, f"--url={url}", "--yes", "--fix", "--yes-patch").json["fix"]
-    assert ("kubectl patch" in unconfirmed["change"], unconfirmed["applied"]) == (True, False)
+    assert "kubectl patch" in unconfirmed["change"], unconfirmed["outcome"]
+    assert not unconfirmed["applied"]
     assert ("preStop" in managed["change"], "Flux" in managed["outcome"]) == (True, True)
     assert lab.get("deploy/web")["metadata"]["generation"] == 1
 

@@ -4,7 +4,6 @@ from msgspec import Struct, field
 
 from lameduck.check.surroundings import Surroundings
 from lameduck.manifests.fields import Field
-from lameduck.model import remedies
 from lameduck.model.settings import normalised
 from lameduck.model.shell.hooks import HookReading, read_hook
 
@@ -24,10 +23,6 @@ class Hook(Struct, frozen=True):
     @property
     def may_wait(self) -> bool:
         return self.reading.opaque or self.reading.most > 0
-
-    @property
-    def evidence_of_its_time(self) -> tuple[str, ...]:
-        return (remedies.DETACH_THE_JOB,) * self.reading.lingers
 
     @property
     def is_only_a_sleep(self) -> bool:

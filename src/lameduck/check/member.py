@@ -209,7 +209,8 @@ class Member:
         """How long it goes on serving after the signal, by a setting of its own."""
         server = self.server
         if server and server.delay:
-            return _either(self.settings.timing(*server.delay), server, server.default_delay)
+            own = self.settings.timing(*server.delay, unit=server.unit)
+            return _either(own, server, server.default_delay)
         return _either(self.settings.timing_like(_LIKE_A_DELAY), None, None)
 
     @cached_property
@@ -218,7 +219,8 @@ class Member:
         server = self.server
         if server and server.runs_jobs_as is not None and not self.runs_jobs:
             return None
-        own = self.settings.timing(*(server.drain if server else ()), *SELF_EXPLAINING_DRAINS)
+        own = self.settings.timing(*server.drain, unit=server.unit) if server else None
+        own = own or self.settings.timing(*SELF_EXPLAINING_DRAINS)
         if server and (server.drain or server.delay):
             return _either(own, server, server.default_drain)
         spring = self.spring_shutdown

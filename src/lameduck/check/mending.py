@@ -38,14 +38,17 @@ def more_grace(subject: Subject, needs: float) -> Fix | None:
 def raise_grace(subject: Subject, needs: float, prose: str) -> str:
     """It never advises more than the platform allows."""
     if cap := _cap_against(subject, needs):
-        platform, limit = cap[0], durations.seconds(cap[1])
-        return f"Shorten the stop, or run it elsewhere: {platform} allow only {limit}."
+        return f"Shorten the stop, or run it elsewhere: {_limit_of(cap)}."
     return remedies.grace_period(prose, _grace_allowed(subject, needs))
 
 
 def _cap_against(subject: Subject, needs: float) -> tuple[str, float] | None:
     cap = subject.budget.cap
     return cap if cap and needs >= cap[1] else None
+
+
+def _limit_of(cap: tuple[str, float]) -> str:
+    return f"{cap[0]} allow only {durations.seconds(cap[1])}"
 
 
 def _grace_allowed(subject: Subject, needs: float) -> int:
@@ -56,11 +59,14 @@ def _grace_allowed(subject: Subject, needs: float) -> int:
 def sleep_cure(subject: Subject, seconds: int, purpose: str) -> str:
     if subject.hooks_are_rejected:
         return f"This platform rejects hooks, so the app must itself wait {seconds}s, {purpose}."
+    if cap := _cap_against(subject, seconds):
+        return f"Run it elsewhere: it must wait {seconds}s, {purpose}, and {_limit_of(cap)}."
     if not subject.cluster.has(SLEEP_ACTION_SINCE):
         return f"Add a preStop hook that runs `sleep {seconds}`, {purpose}, and as much more grace."
     prose = f"Delay the signal, {purpose}, and add as much to the grace period:"
     if proxy := _proxy_gone_within(subject, seconds):
-        prose = f"Set {proxy.name}'s {proxy.setting} to {seconds + _TIME_TO_EXIT}s. {prose}"
+        drain = math.ceil(max(lane.asks_for - lane.hook for _, lane in subject.lanes))
+        prose = f"Set {proxy.where_to_set} to {seconds + drain + _TIME_TO_EXIT}s. {prose}"
     return remedies.pre_stop_sleep(prose, seconds)
 
 

@@ -35,6 +35,12 @@ class Injected(Struct, frozen=True):
     drain: float | None = None
     native_since: str = ""
     """The mesh's version from which it is a native sidecar unasked."""
+    is_native: bool = False
+
+    @property
+    def where_to_set(self) -> str:
+        is_istio = self.name == "istio-proxy"
+        return f"{self.setting} in the annotation {ISTIO_CONFIG}" if is_istio else self.setting
 
 
 def injected_into(workload: Workload, inventory: Inventory, cluster: Cluster) -> Injected | None:
@@ -68,15 +74,16 @@ def _istio(pod: Field, spaces: list[Field], cluster: Cluster) -> Injected | None
     )
     native = pod["annotations"][_ISTIO_NATIVE]
     by_default = cluster.version is not None and cluster.version >= ISTIO_NATIVE_SINCE
+    is_native = native.flag() if native else by_default
     return Injected(
         server.name,
         config if timing else asked or pod,
         timing.seconds if timing else server.default_delay,
         server.delay[0],
         is_set=timing is not None,
-        awaits_the_app=(native.flag() if native else by_default)
-        or (exits_idle is not None and exits_idle.value == "true"),
+        awaits_the_app=is_native or (exits_idle is not None and exits_idle.value == "true"),
         native_annotation=_ISTIO_NATIVE,
+        is_native=is_native,
     )
 
 
@@ -96,6 +103,7 @@ def _linkerd(pod: Field, spaces: list[Field]) -> Injected | None:
         _LINKERD_WAIT,
         is_set=bool(wait),
         awaits_the_app=native.flag(),
+        is_native=native.flag(),
         # Every version knows the alpha name, and only the latest know the others.
         native_annotation=str(native.key) if native else _LINKERD_NATIVE[-1],
         native_since="" if native else "Linkerd 2.20",

@@ -113,7 +113,10 @@ def lanes_of(
         )
         for member in members
     ]
-    if injected:
+    if injected and injected.is_native:
+        # It is signalled once the app has gone, so it has nothing left to drain.
+        lanes.append(Lane(injected.name, 0.0, False, None, None, is_native_sidecar=True))
+    elif injected:
         where = injected.at if injected.is_set else None
         delay = Timing(injected.setting, injected.lasts, where) if injected.lasts else None
         drain = Timing[Field | None]("shutdown-grace-period", injected.drain or 0, injected.at)

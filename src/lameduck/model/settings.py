@@ -26,8 +26,8 @@ _ABOUT_OTHERS = re.compile("node(?:drain|shutdown|termination)|evict|kured")
 _LONGEST_CONFIG = 256 * 1024
 _SHORTEST_SUFFIX = 9
 _MORE_LIKELY_MILLISECONDS = 1000
-_IN_MILLISECONDS = ("hardstopafter", "timeoutpershutdownphase")
-"""HAProxy and Spring Boot read a bare number so."""
+_SPRINGS_OWN = "timeoutpershutdownphase"
+"""A bare number is in milliseconds, whichever program runs Spring."""
 
 
 class Entry(Struct, Generic[Where], frozen=True):
@@ -86,13 +86,15 @@ class Settings(Generic[Where]):
                     return entry
         return None
 
-    def timing(self, *names: str) -> Timing[Where] | None:
+    def timing(self, *names: str, unit: float = 1.0) -> Timing[Where] | None:
+        """`unit` is that of a bare number."""
         entry = self.entry(*names)
-        seconds = duration_or_none(entry.value) if entry else None
+        # Spring Boot also takes ISO 8601, as in PT1M30S.
+        seconds = duration_or_none(entry.value.lower().removeprefix("pt")) if entry else None
         if not entry or seconds is None:
             return None
-        if entry.value[-1:].isdigit() and normalised(entry.name).endswith(_IN_MILLISECONDS):
-            seconds /= 1000
+        if entry.value[-1:].isdigit():
+            seconds *= 0.001 if normalised(entry.name).endswith(_SPRINGS_OWN) else unit
         return Timing(entry.name, seconds, entry.where)
 
     def timing_like(self, pattern: re.Pattern[str]) -> Timing[Where] | None:

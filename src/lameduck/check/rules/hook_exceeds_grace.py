@@ -30,13 +30,14 @@ def faults(subject: Subject) -> Iterator[Fault]:
         if hook.kind == "sleep" and takes > subject.grace:
             message += " The API server rejects a sleep that is longer than the grace period."
         needs = takes + lane.needs - lane.hook
+        cure = mending.raise_grace(subject, needs, remedies.ROOM_FOR_THE_HOOK)
+        lingers = hook.reading.lingers and not is_sure
         yield subject.fault(
             hooks.HOOK_EXCEEDS_GRACE,
             hook.at,
             message,
             member,
-            cure=mending.raise_grace(subject, needs, remedies.ROOM_FOR_THE_HOOK),
+            cure=remedies.DETACH_THE_JOB if lingers else cure,
             severity=Severity.ERROR if lane.hook > subject.grace else Severity.WARNING,
-            evidence=hook.evidence_of_its_time,
-            fix=mending.more_grace(subject, needs),
+            fix=None if lingers else mending.more_grace(subject, needs),
         )

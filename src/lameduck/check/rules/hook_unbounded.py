@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from lameduck.check.fault import Fault
 from lameduck.check.subject import Subject
+from lameduck.model import remedies
 from lameduck.model.catalogue import hooks
 from lameduck.model.durations import seconds
 from lameduck.model.findings import Severity
@@ -28,6 +29,6 @@ def faults(subject: Subject) -> Iterator[Fault]:
             f"{seconds(KILL_FLOOR)} to stop.",
             member,
             offset=offset,
-            evidence=hook.evidence_of_its_time,
+            cure=remedies.DETACH_THE_JOB if hook.reading.lingers else "",
             severity=Severity.ERROR if never_ends else Severity.NOTE if waits_for_app else None,
         )

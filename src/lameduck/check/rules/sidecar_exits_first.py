@@ -94,7 +94,7 @@ def _injected(subject: Subject, proxy: Injected, needed: float) -> Iterator[Faul
         f"The injected {proxy.name} stops carrying traffic {when}, while the app goes on for "
         f"{seconds(needed)}.",
         cure=f'Make it a native sidecar with the annotation `{proxy.native_annotation}: "true"`, '
-        f"or set {proxy.setting} to at least {math.ceil(needed) + _TIME_TO_DRAIN} seconds.",
+        f"or set {proxy.where_to_set} to at least {math.ceil(needed) + _TIME_TO_DRAIN} seconds.",
         container=proxy.name,
         severity=Severity.NOTE if proxy.native_since else None,
         evidence=(

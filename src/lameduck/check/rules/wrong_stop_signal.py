@@ -10,6 +10,7 @@ from lameduck.model import remedies
 from lameduck.model.catalogue import signals
 from lameduck.model.findings import Severity
 from lameduck.model.servers import Server
+from lameduck.model.stop import stop_signal
 
 
 def faults(subject: Subject) -> Iterator[Fault]:
@@ -24,11 +25,15 @@ def faults(subject: Subject) -> Iterator[Fault]:
         cure = server.how_to_drain or remedies.graceful_signal(
             server.graceful[0], is_official=bool(server.image_stop_signal)
         )
+        said = f"The container's stop signal is {signal}."
+        at = member.command_field if member.signal_is_assumed else member.at["image"]
+        if server.graceful and signal != (sent := stop_signal(member.container)):
+            said, at = f"The container's {sent} is rewritten to {signal}.", member.command_field
+            cure = f"Rewrite it to {server.graceful[0]} instead."
         yield subject.fault(
             signals.WRONG_STOP_SIGNAL,
-            member.at["lifecycle"]["stopSignal"]
-            or (member.command_field if member.signal_is_assumed else member.at["image"]),
-            f"The container's stop signal is {signal}. {server.effect_of(signal)}",
+            member.at["lifecycle"]["stopSignal"] or at,
+            f"{said} {server.effect_of(signal)}",
             member,
             cure=cure,
             severity=_severity(subject, member, server),

@@ -44,7 +44,7 @@ HOOK_UNBOUNDED = Rule(
     evidence="A loop with no counter or deadline, or an endless sleep. It is a note in a helper "
     "container, which is taken to wait for the app.",
     cure="Bound the wait below the grace period and let it end well, as in "
-    "`timeout 60 sh -c '...' || true`.",
+    "`timeout 20 sh -c '...' || true`.",
 )
 
 HOOK_SIGNALS_WITHOUT_WAITING = Rule(

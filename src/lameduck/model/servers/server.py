@@ -37,6 +37,8 @@ class Server(Struct, frozen=True, eq=False):
     drain: tuple[str, ...] = ()
     """Settings for how long it may then take to finish its work."""
     default_drain: float | None = None
+    unit: float = 1.0
+    """Of a bare number in those settings, in seconds."""
     drains_only_if_set: bool = False
     """Its default is 0, so even the graceful signal cuts its work."""
     drain_limit: str | None = None

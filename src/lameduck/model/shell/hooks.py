@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from msgspec import Struct
@@ -27,6 +28,7 @@ WATCHES_PID1 = re.compile(
 _WATCHES_BY_NAME = re.compile(r"(?:\b(?:pgrep|pidof|killall|pkill|ps)\b|\bkill +-0\b|\.pid\b).*")
 _COUNTS = re.compile(r"\(\(|\blet\b|\bexpr\b|\bSECONDS\b|date +['\"]?\+%s|\bread\b")
 _MAY_REDIRECT_ALL = re.compile("2>|&>|>&")
+_ENDS_A_JOB = re.compile(r"kill\b.* (?:\$!|%|\$\(jobs)|pkill\b.* (?:-P|sleep\b|tail\b)")
 _STOP_COMMANDS = {
     re.compile(r"(?:nginx|openresty) (?:.* )?-s quit\b"): "SIGQUIT",
     re.compile(r"(?:apache2?ctl|httpd|apache2) (?:.* )?graceful-stop\b"): "SIGWINCH",
@@ -70,13 +72,23 @@ class HookReading(Struct):
     unreadable: list[Script] = []
 
 
+class _Job(Struct, frozen=True):
+    ends_at: float
+    endless_wait: Place | None
+    holds_output: bool
+
+
+_end_of = attrgetter("ends_at")
+
+
 def read_hook(argv: Sequence[str], variables: Mapping[str, str], read: ReadFile) -> HookReading:
     reader = _Reader(variables, read)
     reading = reader.reading
     reading.least, reading.most = reader.run(tuple(argv), Place(None), certain=True, depth=0)
-    if reader.jobs_end > reading.most:
-        reading.most, reading.lingers = reader.jobs_end, True
-        reading.endless_wait = reading.endless_wait or reader.endless_job
+    last = max((job for job in reader.jobs if job.holds_output), default=None, key=_end_of)
+    if last and last.ends_at > reading.most:
+        reading.most, reading.lingers = last.ends_at, True
+        reading.endless_wait = reading.endless_wait or last.endless_wait
     return reading
 
 
@@ -107,8 +119,7 @@ def _interpreted_sleep(line: str) -> float | None:
 class _Reader:
     def __init__(self, variables: Mapping[str, str], read: ReadFile) -> None:
         self.reading = HookReading()
-        self.jobs_end = 0.0
-        self.endless_job: Place | None = None
+        self.jobs: list[_Job] = []
         self._may_be_redirected = False
         self._variables = dict(variables)
         self._read = read
@@ -145,6 +156,9 @@ class _Reader:
             if WATCHES_PID1.search(line):
                 self.reading.waits_for_pid1 = place
             return self._wait(0.0 if "--pid" in line else NEVER, NEVER, place)
+        if self.jobs and _ENDS_A_JOB.match(line):
+            self.jobs = []
+            return _INSTANT
         if signal := _signal_sent(name, argv, line):
             if not self.reading.sent:
                 self.reading.sent = (signal, place)
@@ -201,7 +215,7 @@ class _Reader:
                 return _in_turn([*asking, (min(times)[0], max(most for _, most in times))])
             case syntax.Loop():
                 return self._loop(statement, _in_turn(each(statement.parts, False)), script)
-            case syntax.Background((job,)) if not self._may_be_redirected:
+            case syntax.Background((job,)):
                 self._in_background(job, script, depth)
         return _INSTANT
 
@@ -211,8 +225,18 @@ class _Reader:
         inner._functions, inner._steps = dict(self._functions), self._steps + 1
         _, most = inner._statement(job, script, False, depth)
         self._steps = inner._steps
-        self.jobs_end = max(self.jobs_end, self._slept + max(most, inner.jobs_end))
-        self.endless_job = self.endless_job or inner.reading.endless_wait or inner.endless_job
+        holds_output = not (self._may_be_redirected or inner._may_be_redirected)
+        self.jobs.append(_Job(self._slept + most, inner.reading.endless_wait, holds_output))
+
+    def _await_jobs(self, command: syntax.Command, script: Script | None) -> Seconds:
+        """Which job an argument means is known only if there is one."""
+        jobs, self.jobs = self.jobs, []
+        self._unknown()
+        if not jobs or (command.words[1:] and len(jobs) > 1):
+            return _INSTANT
+        last = max(jobs, key=_end_of)
+        place = last.endless_wait or Place(script, command.offset)
+        return self._wait(0.0, max(0.0, last.ends_at - self._slept), place)
 
     def _command(
         self, command: syntax.Command, script: Script | None, certain: bool, depth: int
@@ -220,7 +244,7 @@ class _Reader:
         for name, value in command.assigns:
             self._variables[name] = syntax.expand(value, self._variables)
         if command.name == "wait":
-            return self._unknown()
+            return self._await_jobs(command, script)
         may_be_skipped = self._may_have_left
         words = tuple(syntax.expand(word, self._variables) for word in command.words)
         place = Place(script, command.offset)

@@ -17,6 +17,7 @@ from lameduck.rehearse.result import Recommendation
 
 _TOGETHER = 0.5
 _SENDS_TO_PID1 = re.compile(r"kill +(?:-s +|-)(\w+) +1\b")
+_MAY_LEAVE_A_JOB = re.compile(r"(?<![&>])&(?![&>])|\bsetsid\b")
 _SHELL_CODES = {126: ": its command cannot be executed", 127: ": its command was not found"}
 
 
@@ -48,16 +49,14 @@ def _died_with_pid1(scene: Scene, ending: HookExit) -> bool:
 
 def _overran(scene: Scene, advice: Recommendation) -> Finding:
     message = accounts.hook_overran(scene.grace, scene.app.name)
-    hook = scene.plan.main.pre_stop
+    hook, cure = scene.plan.main.pre_stop, wording.raise_grace(advice, remedies.ROOM_FOR_THE_HOOK)
     if isinstance(hook, SleepHook):
         message += " The API server rejects a sleep that is longer than the grace period."
     elif isinstance(hook, ExecHook) and read_hook(hook.command, {}, lambda _: None).lingers:
-        message += f" {remedies.DETACH_THE_JOB}"
-    return scene.finding(
-        hooks.HOOK_EXCEEDS_GRACE,
-        message,
-        wording.raise_grace(advice, remedies.ROOM_FOR_THE_HOOK),
-    )
+        cure = remedies.DETACH_THE_JOB
+    elif isinstance(hook, ExecHook) and _MAY_LEAVE_A_JOB.search(" ".join(hook.command)):
+        cure = wording.paragraphs(cure, remedies.DETACH_THE_JOB)
+    return scene.finding(hooks.HOOK_EXCEEDS_GRACE, message, cure)
 
 
 def _waits_for_pid1(scene: Scene, script: str, consequence: str) -> Finding:
