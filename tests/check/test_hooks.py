@@ -157,3 +157,12 @@ def test_the_cure_for_a_background_job_cures_it(job):
     (found,) = [f for f in findings(deployment(hook=f"{job} & sleep 5")) if "hook" in f.rule]
     ending = found.cure.split("`")[1]
     assert faults(deployment(hook=f"{job} {ending} sleep 5")) == set()
+
+
+@pytest.mark.parametrize("depth", [15, 45, 90])
+@pytest.mark.parametrize("end", ["; ", " & "])
+def test_deeply_nested_functions_that_call_each_other_are_not_guessed_at(depth, end):
+    bodies = (f"f{n}() {{ {'{ ' * depth}f{n + 1}{(end + '}') * depth}{end}}}; " for n in range(9))
+    script = f"{''.join(bodies)}f0"
+    assert faults(deployment(hook=script)) == set()
+    assert not [each for each in faults(deployment(command=["sh", "-c", script])) if "hook" in each]

@@ -45,7 +45,10 @@ def ending_of(block: syntax.Block, signal: str) -> Ending | None:
     """None where the script is not understood."""
     commands = syntax.commands_in(block)
     functions = syntax.functions_in(block)
-    ending = _main_in(block, functions, 0)
+    try:
+        ending = _main_in(block, functions, 0)
+    except RecursionError:
+        return None
     if ending is None or ending.form is Form.EXEC:
         return ending
     trap = _trap_for(signal, commands, functions)

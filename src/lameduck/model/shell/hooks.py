@@ -84,7 +84,11 @@ _end_of = attrgetter("ends_at")
 def read_hook(argv: Sequence[str], variables: Mapping[str, str], read: ReadFile) -> HookReading:
     reader = _Reader(variables, read)
     reading = reader.reading
-    reading.least, reading.most = reader.run(tuple(argv), Place(None), certain=True, depth=0)
+    try:
+        reading.least, reading.most = reader.run(tuple(argv), Place(None), certain=True, depth=0)
+    except RecursionError:
+        # Nesting and calls are each bounded, but they multiply.
+        return HookReading(opaque=True)
     last = max((job for job in reader.jobs if job.holds_output), default=None, key=_end_of)
     if last and last.ends_at > reading.most:
         reading.most, reading.lingers = last.ends_at, True
