@@ -70,7 +70,10 @@ def test_a_webhook_that_never_answers_slows_nothing_and_a_stuck_pod_is_reported(
         env = {"LAMEDUCK_WEBHOOK_URL": f"http://127.0.0.1:{silent.getsockname()[1]}/"}
         with Replica(cluster, tmp_path / "db", "--stuck-after=1", env=env) as replica:
             cluster.kubectl("delete", "pods", "--all", "--wait=false")
-            wait_until(lambda: len(events_in(cluster)) == 4, 50, 0.3)
+            # On a busy node, the held pod's own short stop may get an Event too.
+            wanted = {(f"Pod/bad-{number}", "FaultyStop", 1) for number in range(3)}
+            wanted.add(("Pod/held", "StuckTerminating", 1))
+            wait_until(lambda: wanted <= set(events_in(cluster)), 50, 0.3)
 
             def shown(name):
                 return value_in(replica.get("/metrics")[1], name)
@@ -83,7 +86,7 @@ def test_a_webhook_that_never_answers_slows_nothing_and_a_stuck_pod_is_reported(
                 "patch", "pod/held", "--type=merge", '-p={"metadata":{"finalizers":null}}'
             )
             wait_until(lambda: shown("lameduck_stuck_pods") == 0, every=0.3)
-    assert ("Pod/held", "StuckTerminating", 1) in events_in(cluster)
+    assert wanted <= set(events_in(cluster))
 
 
 def test_under_the_chart_no_kill_or_outage_doubles_an_event(lab, chart):
