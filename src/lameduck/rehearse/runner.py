@@ -107,6 +107,8 @@ class _Run:
             await sleep_until(main.started_at + DEFAULT_STOP_DURING_STARTUP)
         else:
             await venue.await_readiness()
+            # A probe can pass before the program has been seen in the process tree.
+            await asyncio.gather(*(each.next_sample() for each in venue.running.values()))
         # A pod that is not ready yet gets no traffic.
         if plan.traffic and not plan.during_startup:
             await self._warm_up(plan.traffic)

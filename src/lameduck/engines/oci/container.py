@@ -19,6 +19,7 @@ from lameduck.threads import in_thread
 
 _SNAPSHOTS_KEPT = 5000
 _LOOK_EVERY, _ASK_EVERY = 0.08, 0.4
+_SAMPLE_COMES_WITHIN = 5.0
 _LOG_ENDS_WITHIN = _HOOK_STATUS_WITHIN = 1.0
 _NOT_STARTED = ("OCI runtime exec failed", "OCI runtime attempted to invoke")
 
@@ -38,7 +39,7 @@ class EngineContainer:
         self._exit: asyncio.Future[Exit] = self._loop.create_future()
         self._death: asyncio.Future[None] = self._loop.create_future()
         self._background: list[asyncio.Future[Any]] = []
-        self.started_at = self.last_busy_at = 0.0
+        self.started_at = self.last_busy_at = self._sampled_at = 0.0
         self.snapshots: deque[Snapshot] = deque(maxlen=_SNAPSHOTS_KEPT)
 
     async def start(self) -> None:
@@ -71,7 +72,11 @@ class EngineContainer:
         return self._died_at or self._exit.result().at
 
     async def next_sample(self) -> None:
-        await asyncio.wait([self._exit], timeout=_LOOK_EVERY)
+        """One that was begun after this call. An engine that shows nothing is not awaited long."""
+        asked_at = time.monotonic()
+        while self._sampled_at < asked_at and time.monotonic() < asked_at + _SAMPLE_COMES_WITHIN:
+            if (await asyncio.wait([self._exit], timeout=_LOOK_EVERY / 4))[0]:
+                return
 
     async def send_signal(self, name: str) -> float | None:
         """The time is that of the order. Nothing that the signal causes can come before it."""
@@ -147,6 +152,7 @@ class EngineContainer:
 
     def _note(self, snapshot: Snapshot, is_busy: bool) -> None:
         def keep() -> None:
+            self._sampled_at = snapshot.at
             self.last_busy_at = snapshot.at if is_busy else self.last_busy_at
             if snapshot != self.snapshots[-1]:
                 self.snapshots.append(snapshot)

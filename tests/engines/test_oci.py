@@ -1,0 +1,21 @@
+import asyncio
+import time
+
+from lameduck.engines.container import Process, Snapshot
+from lameduck.engines.oci.container import EngineContainer
+
+
+def test_the_next_sample_is_one_that_was_begun_after_it_was_asked_for():
+    def tree(at, *names):
+        processes = tuple(Process(n + 1, n, (name,), None) for n, name in enumerate(names))
+        return Snapshot(at, processes, frozenset(), frozenset())
+
+    async def seen():
+        container, loop = EngineContainer(None, "id", (), tty=False), asyncio.get_running_loop()
+        container.snapshots.append(stale := tree(time.monotonic(), "sh"))
+        loop.call_later(0.01, container._note, stale, False)
+        loop.call_later(0.3, lambda: container._note(tree(time.monotonic(), "sh", "app"), False))
+        await container.next_sample()
+        return [process.name for process in container.snapshots[-1].processes]
+
+    assert asyncio.run(seen()) == ["sh", "app"]
