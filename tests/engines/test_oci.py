@@ -1,8 +1,12 @@
 import asyncio
+import io
+import tarfile
 import time
 
 from lameduck.engines.container import Process, Snapshot
 from lameduck.engines.oci.container import EngineContainer
+from lameduck.engines.oci.volumes import packed
+from lameduck.model.blueprint import File
 
 
 def test_the_next_sample_is_one_that_was_begun_after_it_was_asked_for():
@@ -19,3 +23,10 @@ def test_the_next_sample_is_one_that_was_begun_after_it_was_asked_for():
         return [process.name for process in container.snapshots[-1].processes]
 
     assert asyncio.run(seen()) == ["sh", "app"]
+
+
+def test_an_archive_ends_at_its_end_marker():
+    data = packed([File("a", b"x" * 600, 0o644)], "top")
+    assert len(data) == (2 + 2 + 2) * tarfile.BLOCKSIZE
+    with tarfile.open(fileobj=io.BytesIO(data)) as archive:
+        assert archive.extractfile("top/a").read() == b"x" * 600

@@ -101,7 +101,9 @@ def packed(files: Iterable[File], folder: str = "", group: int | None = None) ->
             member.size, member.gid = len(file.data), group or 0
             member.mode = file.mode & 0o777 | (0 if group is None else 0o440)
             archive.addfile(member, io.BytesIO(file.data))
-    return buffer.getvalue()
+        size = buffer.tell() + 2 * tarfile.BLOCKSIZE
+    # Podman stops reading at the end marker, and may fail on any padding (containers/buildah#6573).
+    return buffer.getvalue()[:size]
 
 
 def _named(name: str, target: str, read_only: bool) -> dict[str, Any]:
