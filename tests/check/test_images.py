@@ -59,12 +59,15 @@ def test_the_entrypoint_and_the_stop_signal(engine, tmp_path):
     (tmp_path / "bad.sh").write_text("#!/bin/sh\ntouch /ran\nnginx -g 'daemon off;'\n")
     lines = ("COPY --chmod=755 *.sh /bin/", 'ENTRYPOINT ["good.sh"]', 'CMD ["nginx"]')
     plain, quits = (engine.image_from(tmp_path, *lines, *more) for more in ((), ["STOPSIGNAL 3"]))
+    reset = engine.image_from(tmp_path, *lines, 'ENTRYPOINT [""]', 'CMD ["bad.sh"]')
     containers = {
+        "reset": {"image": reset},
         "term": {"image": plain, "command": ["nginx"]},
         "quit": {"image": quits},
         "script": {"image": quits, "command": ["/bin/bad.sh"]},
     }
     assert errors_in(engine, tmp_path, "--inspect-images", **containers) == {
+        "reset": ("signal-swallowed", "error"),
         "term": ("wrong-stop-signal", "error"),
         "script": ("signal-swallowed", "error"),
     }

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.manifests import container, deployment, faults, findings, obj, service
+from tests.support.manifests import container, deployment, faults, findings, fixed, obj, service
 
 CAPS, IGNORES = "warning platform-caps-grace", "warning platform-ignores-grace"
 DRAINER = "warning drainer-timeout-too-short"
@@ -139,3 +139,13 @@ def test_no_cure_advises_a_longer_sleep_than_the_platform_allows():
     every = findings([deployment(hook=5), behind_a_neg], platform="gke-spot")
     (found,) = [each for each in every if each.rule == "delay-too-short-for-load-balancer"]
     assert found.cure.startswith("Run it elsewhere")
+
+
+@pytest.mark.parametrize(("drain", "fits"), [(4, True), (5, True), (6, False), (10, False)])
+def test_the_cure_and_the_fix_agree_on_whether_a_sleep_fits(tmp_path, drain, fits):
+    proxy = container("proxy", image="gcr.io/cloud-sql-connectors/cloud-sql-proxy:2")
+    app = [deployment(proxy, notes={"lameduck/drain-time": f"{drain}s"})]
+    every = findings(app, platform="gke-spot")
+    (found,) = [each for each in every if each.rule == "sidecar-exits-first"]
+    mended, _ = fixed(tmp_path / "web.yaml", app, platform="gke-spot")
+    assert ("elsewhere" not in found.cure, b"preStop" in mended) == (fits, fits)

@@ -51,6 +51,13 @@ def test_a_drain_of_40_seconds_is_read_wherever_it_is_set(server):
     assert faults(deployment(grace=45, **server)) == set()
 
 
+def test_a_native_proxy_has_nothing_left_to_drain():
+    notes = {"linkerd.io/inject": "enabled", "config.linkerd.io/shutdown-grace-period": "40s"}
+    assert faults(deployment(notes=notes)) == {DRAIN}
+    native = {**notes, "config.linkerd.io/proxy-enable-native-sidecar": "true"}
+    assert faults(deployment(notes=native)) == set()
+
+
 @pytest.mark.parametrize(
     ("image", "text"),
     [

@@ -220,7 +220,8 @@ class Member:
         if server and server.runs_jobs_as is not None and not self.runs_jobs:
             return None
         own = self.settings.timing(*server.drain, unit=server.unit) if server else None
-        own = own or self.settings.timing(*SELF_EXPLAINING_DRAINS)
+        for name, unit in SELF_EXPLAINING_DRAINS.items():
+            own = own or self.settings.timing(name, unit=unit)
         if server and (server.drain or server.delay):
             return _either(own, server, server.default_drain)
         spring = self.spring_shutdown

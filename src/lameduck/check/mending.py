@@ -47,6 +47,11 @@ def _cap_against(subject: Subject, needs: float) -> tuple[str, float] | None:
     return cap if cap and needs >= cap[1] else None
 
 
+def _cap_against_sleep(subject: Subject, seconds: int) -> tuple[str, float] | None:
+    cap = subject.budget.cap
+    return cap if cap and seconds + _TIME_TO_EXIT > cap[1] else None
+
+
 def _limit_of(cap: tuple[str, float]) -> str:
     return f"{cap[0]} allow only {durations.seconds(cap[1])}"
 
@@ -59,8 +64,9 @@ def _grace_allowed(subject: Subject, needs: float) -> int:
 def sleep_cure(subject: Subject, seconds: int, purpose: str) -> str:
     if subject.hooks_are_rejected:
         return f"This platform rejects hooks, so the app must itself wait {seconds}s, {purpose}."
-    if cap := _cap_against(subject, seconds):
-        return f"Run it elsewhere: it must wait {seconds}s, {purpose}, and {_limit_of(cap)}."
+    if cap := _cap_against_sleep(subject, seconds):
+        wait = f"it must wait {seconds}s, {purpose}, and then exit"
+        return f"Run it elsewhere: {wait}, but {_limit_of(cap)}."
     if not subject.cluster.has(SLEEP_ACTION_SINCE):
         return f"Add a preStop hook that runs `sleep {seconds}`, {purpose}, and as much more grace."
     prose = f"Delay the signal, {purpose}, and add as much to the grace period:"
@@ -90,6 +96,8 @@ def sleep_in(
     native = subject.cluster.has(SLEEP_ACTION_SINCE)
     if subject.hooks_are_rejected or not subject.grace_is_known or subject.spec_grace == 0:
         return None
+    if _cap_against_sleep(subject, seconds):
+        return None
     edits, added, safe = [], 0.0, True
     for member in members:
         hook = member.hook
@@ -111,8 +119,6 @@ def sleep_in(
     cap = subject.budget.cap
     if cap and grace > cap[1]:
         grace = math.ceil(max(subject.grace, cap[1]))
-        if seconds + _TIME_TO_EXIT > cap[1]:
-            return None
     if grace > subject.grace:
         edits.append(Edit(subject.grace_field, grace))
     return Fix(tuple(edits), safe) if edits and seconds < grace else None

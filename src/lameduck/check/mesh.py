@@ -28,6 +28,7 @@ class Injected(Struct, frozen=True):
     lasts: float
     """How long it serves after the stop request."""
     setting: str
+    where_to_set: str
     is_set: bool
     awaits_the_app: bool
     """It is a native sidecar, or stays until the app's connections have closed."""
@@ -36,11 +37,6 @@ class Injected(Struct, frozen=True):
     native_since: str = ""
     """The mesh's version from which it is a native sidecar unasked."""
     is_native: bool = False
-
-    @property
-    def where_to_set(self) -> str:
-        is_istio = self.name == "istio-proxy"
-        return f"{self.setting} in the annotation {ISTIO_CONFIG}" if is_istio else self.setting
 
 
 def injected_into(workload: Workload, inventory: Inventory, cluster: Cluster) -> Injected | None:
@@ -80,6 +76,7 @@ def _istio(pod: Field, spaces: list[Field], cluster: Cluster) -> Injected | None
         config if timing else asked or pod,
         timing.seconds if timing else server.default_delay,
         server.delay[0],
+        where_to_set=f"{server.delay[0]} in the annotation {ISTIO_CONFIG}",
         is_set=timing is not None,
         awaits_the_app=is_native or (exits_idle is not None and exits_idle.value == "true"),
         native_annotation=_ISTIO_NATIVE,
@@ -101,6 +98,7 @@ def _linkerd(pod: Field, spaces: list[Field]) -> Injected | None:
         wait or asked,
         duration_or_none(wait.text()) or 0.0,
         _LINKERD_WAIT,
+        where_to_set=_LINKERD_WAIT,
         is_set=bool(wait),
         awaits_the_app=native.flag(),
         is_native=native.flag(),

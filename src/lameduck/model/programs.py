@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from enum import Enum, auto
 
+from lameduck.model.servers import SERVERS, server_named
 from lameduck.model.signals import signal_named
 
 
@@ -28,8 +29,7 @@ _NAMES_BY_ROLE = {
 _ROLES = {name: role for role, names in _NAMES_BY_ROLE.items() for name in names.split()}
 _PYTHON = re.compile(r"(?:python|pypy)[0-9.]*t?", re.IGNORECASE)
 _PYTHON_OPTIONS_WITH_VALUE = ("-W", "-X")
-_TITLES = re.compile(r"\[(celery)d|(rq):worker")
-_RUBY_SERVERS = ("puma", "sidekiq")
+_TITLES = {server.title: server.name for server in SERVERS if server.title}
 _NODE_LAUNCHER = re.compile(r"(npm|npx|yarn|pnpm)(?:-cli|-[0-9.]+)?(?:\.c?js)?")
 
 
@@ -39,15 +39,16 @@ def program_name(argv: Sequence[str]) -> str:
         return ""
     # A process that sets its title puts the whole of it in the first word.
     title = argv[0] if argv[0].startswith(("/", ".")) else argv[0].split()[0]
-    if titled := _TITLES.match(title):
-        return titled[1] or titled[2]
+    for start, server in _TITLES.items():
+        if title.startswith(start):
+            return server
     name = _basename(title).rstrip(":")
     arguments = argv[1:]
     if _PYTHON.fullmatch(name):
         return _python_program(arguments)
     if name == "ruby":
         script = _basename(next((word for word in arguments if word[:1] != "-"), ""))
-        return script if script in _RUBY_SERVERS else name
+        return script if server_named(script) else name
     if name == "busybox" and arguments:
         return program_name(arguments)
     if name in ("node", "nodejs"):

@@ -26,8 +26,6 @@ _ABOUT_OTHERS = re.compile("node(?:drain|shutdown|termination)|evict|kured")
 _LONGEST_CONFIG = 256 * 1024
 _SHORTEST_SUFFIX = 9
 _MORE_LIKELY_MILLISECONDS = 1000
-_SPRINGS_OWN = "timeoutpershutdownphase"
-"""A bare number is in milliseconds, whichever program runs Spring."""
 
 
 class Entry(Struct, Generic[Where], frozen=True):
@@ -94,7 +92,7 @@ class Settings(Generic[Where]):
         if not entry or seconds is None:
             return None
         if entry.value[-1:].isdigit():
-            seconds *= 0.001 if normalised(entry.name).endswith(_SPRINGS_OWN) else unit
+            seconds *= unit
         return Timing(entry.name, seconds, entry.where)
 
     def timing_like(self, pattern: re.Pattern[str]) -> Timing[Where] | None:

@@ -8,7 +8,7 @@ from lameduck.model.budget import grace_after_seeing, is_near_miss
 from lameduck.model.catalogue import exits, hooks, timing
 from lameduck.model.durations import seconds
 from lameduck.model.findings import Finding, Rule, Severity
-from lameduck.model.signals import SIGKILL, SIGTERM, signal_behind
+from lameduck.model.signals import SIGKILL, SIGTERM, exit_code_for, signal_behind
 from lameduck.model.stop import KILL_FLOOR, effective_grace
 from lameduck.record.evidence import Evidence
 from lameduck.record.readings import HookEnd, Reading
@@ -17,7 +17,7 @@ from lameduck.record.readings import HookEnd, Reading
 _OTHER_STOP_SIGNALS = ("SIGINT", "SIGQUIT", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _AT_THE_SAME_TIME = 1.0
 _OF_CODES = {
-    137: ("That is SIGKILL's code, but it was too early to be the kubelet's.",),
+    exit_code_for(SIGKILL): ("That is SIGKILL's code, but it was too early to be the kubelet's.",),
     255: ("A runtime also gives that code for a container that it lost, as after a reboot.",),
 }
 

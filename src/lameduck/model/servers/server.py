@@ -19,6 +19,8 @@ class Server(Struct, frozen=True, eq=False):
     name: str
     source: str
     aliases: tuple[str, ...] = ()
+    title: str | None = None
+    """How the title that it gives its processes starts, if not with its name."""
     images: tuple[str, ...] = ()
     """The ends of its images' repositories, or `repository:word` for a word of the tag."""
     graceful: tuple[str, ...] = ()

@@ -201,12 +201,19 @@ WORKERS = (
     Server(
         "celery",
         source="celery/apps/worker.py",
+        title="[celeryd",
         graceful=_TERM_OR_INT,
         abrupt={"SIGQUIT": "abandons its tasks"},
         drain=("time-limit", "soft-time-limit"),
         runs_jobs_as="worker",
     ),
-    Server("rq", source="rq/rq: rq/worker/base.py", graceful=_TERM_OR_INT, runs_jobs_as="worker"),
+    Server(
+        "rq",
+        source="rq/rq: rq/worker/base.py",
+        title="rq:worker",
+        graceful=_TERM_OR_INT,
+        runs_jobs_as="worker",
+    ),
     Server(
         "sidekiq",
         source="sidekiq/sidekiq: lib/sidekiq/cli.rb, lib/sidekiq/config.rb",
@@ -263,12 +270,13 @@ STORES = (
 SERVERS = (*WEB_SERVERS, *PROXIES, *WORKERS, *STORES)
 
 # These name their framework, so they hold for any program that is given them: Spring Boot's and
-# ASP.NET's, then gunicorn's and uvicorn's when the image's entrypoint starts those.
-SELF_EXPLAINING_DRAINS = (
-    "timeout-per-shutdown-phase",
-    "SHUTDOWNTIMEOUTSECONDS",
-    "graceful-timeout",
-    "timeout-graceful-shutdown",
-    "CELERY_TASK_TIME_LIMIT",
-)
+# ASP.NET's, then gunicorn's and uvicorn's when the image's entrypoint starts those. Each has the
+# unit of a bare number, in seconds.
+SELF_EXPLAINING_DRAINS = {
+    "timeout-per-shutdown-phase": 0.001,
+    "SHUTDOWNTIMEOUTSECONDS": 1.0,
+    "graceful-timeout": 1.0,
+    "timeout-graceful-shutdown": 1.0,
+    "CELERY_TASK_TIME_LIMIT": 1.0,
+}
 SPRING_DEFAULT_DRAIN = 30
