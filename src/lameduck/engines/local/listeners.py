@@ -24,6 +24,9 @@ _REQUEST = struct.Struct("=BB2xI48x")
 _REPLY = struct.Struct("=4x2s2x16s44xI")
 """A socket's port, address and inode."""
 
+_MISSES_OF_A_STRANGER = 3
+"""A search misses even the program's own socket, if it closes or passes to a child meanwhile."""
+
 
 class Listeners:
     """Create it before the program starts, so that it knows which sockets are not new."""
@@ -35,7 +38,8 @@ class Listeners:
         with contextlib.suppress(OSError):
             self._older = set() if in_container else set(_listening_sockets())
         self._own: set[int] = set()
-        self._searched: tuple[set[int], set[int]] = (set(), set())
+        self._misses: dict[int, int] = {}
+        self._searched: set[int] = set()
 
     def sample(self, processes: Sequence[psutil.Process]) -> tuple[set[Address], set[Address]]:
         """Where these processes listen, and where others have begun to."""
@@ -45,11 +49,15 @@ class Listeners:
             inode: address for inode, address in self._sockets().items() if inode not in self._older
         }
         unclaimed, pids = sockets.keys() - self._own, {process.pid for process in processes}
-        if unclaimed and (unclaimed, pids) != self._searched:
-            self._searched = (unclaimed, pids)
+        if unclaimed and (pids != self._searched or unclaimed - self._strangers()):
+            self._searched = pids
             self._own |= _held_by(pids, unclaimed)
-        own = {address for inode, address in sockets.items() if inode in self._own}
-        return own, {address for inode, address in sockets.items() if inode not in self._own}
+            self._misses = {each: self._misses.get(each, 0) + 1 for each in unclaimed - self._own}
+        own = {sockets[inode] for inode in self._own & sockets.keys()}
+        return own, {sockets[inode] for inode in self._strangers() & sockets.keys()}
+
+    def _strangers(self) -> set[int]:
+        return {inode for inode, misses in self._misses.items() if misses >= _MISSES_OF_A_STRANGER}
 
 
 def listening_by_psutil(processes: Sequence[psutil.Process]) -> set[Address]:
