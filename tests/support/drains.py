@@ -4,6 +4,7 @@ import json
 import subprocess
 import tempfile
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 from tests.support.cli import Background, wait_until
@@ -52,16 +53,17 @@ def witness(lab):
     fields = "{.type} {.object.metadata.uid} {.object.status.conditions[?(@.type=='Ready')].status}"
     form = f"-o=jsonpath={fields}{{.object.metadata.deletionTimestamp}}{{'\\n'}}".replace("'", '"')
     watch = lab.command("get", "pods", "--watch", "--output-watch-events", form)
-    with tempfile.NamedTemporaryFile("r") as log, open(log.name, "w") as out:  # noqa: PTH123
-        process, lines = subprocess.Popen(watch, stdout=out), []
+    with tempfile.NamedTemporaryFile() as out:
+        process, log = subprocess.Popen(watch, stdout=out), Path(out.name)
         try:
-            wait_until(lambda: lines.extend(log.readlines()) or len(lines) >= count)
+            wait_until(lambda: log.read_text().count("\n") >= count)
             yield seen
             assert process.poll() is None
         finally:
             process.kill()
             process.wait()
-        lines += log.readlines()
+        # kubectl writes a line in pieces, so the last may be cut short.
+        *lines, _ = log.read_text().split("\n")
     ready, counts = {}, []
     for kind, uid, *state in map(str.split, lines):
         ready[uid] = kind != "DELETED" and state == ["True"]
