@@ -23,7 +23,7 @@ class StuckPods:
         self._pods: dict[str, Terminating] = {}
         self._told: set[str] = set()
 
-    def take(self, news: object, _now: float) -> None:
+    def take(self, news: object, now: float) -> None:
         if isinstance(news, Change):
             pod: Pod = news.object
             meta = pod.metadata
@@ -31,6 +31,10 @@ class StuckPods:
                 self._pods.pop(meta.uid, None)
             elif meta.deletion_timestamp:
                 deadline = meta.deletion_timestamp.timestamp()
+                # The kubelet's last delete rewrites it: to now from 1.33, and before that to when
+                # the stop began. Neither may clear a stuck pod, or make one of a pod that is not.
+                if known := self._pods.get(meta.uid):
+                    deadline = min(known.deadline, max(deadline, now))
                 held_by = meta.finalizers if pod.is_finished else ()
                 entry = Terminating(meta.name, meta.uid, workload_of(meta), deadline, held_by)
                 self._pods[meta.uid] = entry
