@@ -69,8 +69,9 @@ class Gate:
             hold
             and hold.wishes
             and not needs_a_turn
-            and await follower.keeper.press(pod, terms, hold)
+            and (ending := await follower.keeper.press(pod, terms, hold))
         ):
+            follower.keeper.tell_of(pod, hold, ending)
             return _GO
         reading = (hold and contact.reading) or await contact.ask(pod, terms)
         is_surplus = removal.way is not Way.OWNER or await means.wishes.is_among_the_surplus(pod)
@@ -88,17 +89,21 @@ class Gate:
         if not await means.roster.write(pod.metadata, changes_for(pod.metadata, wanted, None)):
             return None
         is_due = contact.lets_go(reading) or time.time() >= wanted.until or wanted.freed_at
-        if (is_due or hold) and await self._may_go_now(removal.way, follower, terms):
+        if (is_due or hold) and await self._may_go_now(removal.way, follower, terms, hold):
             return _GO
         return _refusal(removal.way, pod, wanted, contact.reading or reading)
 
-    async def _may_go_now(self, way: Way, follower: Follower, terms: Terms) -> bool:
+    async def _may_go_now(
+        self, way: Way, follower: Follower, terms: Terms, held_before: Hold | None
+    ) -> bool:
         if not (pod := follower.pod) or not (hold := held_by(pod.metadata)):
             return not pod or bool(pod.metadata.deletion_timestamp)
         keeper = follower.keeper
-        return way in await keeper.standing(pod, hold) and bool(
-            await keeper.press(pod, terms, hold)
-        )
+        if way not in await keeper.standing(pod, hold):
+            return False
+        if (ending := await keeper.press(pod, terms, hold)) and held_before:
+            keeper.tell_of(pod, hold, ending)
+        return bool(ending)
 
     async def _for_a_budget(self, pod: WorkerPod) -> Answer | None:
         """To let it pass would cut the job if the budget had room a moment later."""

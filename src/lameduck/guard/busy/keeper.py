@@ -36,6 +36,7 @@ class Keeper:
         self._checked: set[tuple[float, Way]] = set()
         self._doubted: dict[Way, float] = {}
         self._announced: object = None
+        self._ended: object = None
         self._removed_at = -math.inf
 
     async def keep(self, pod: WorkerPod, terms: Terms, hold: Hold) -> None:
@@ -52,10 +53,12 @@ class Keeper:
         elif standing or not hold.wishes:
             ending = await self.press(pod, terms, hold)
             if bool(ending) != bool(hold.freed_at):
-                await self._note(pod, hold, ending)
+                # The write also wakes an owner that is backing off.
+                await self._write(pod, replace(hold, freed_at=time.time() if ending else None))
             elif hold.unknown_until and not self._contact.silent_at:
                 await self._write(pod, replace(hold, unknown_until=None))
             if ending:
+                self.tell_of(pod, hold, ending)
                 await self._remove(pod, hold, standing)
             elif standing:
                 self._announce(pod, hold)
@@ -88,6 +91,12 @@ class Keeper:
             return "HoldExpired", f"The pod has been held for {span(limit)}, so it may go now."
         return None
 
+    def tell_of(self, pod: WorkerPod, hold: Hold, ending: Ending) -> None:
+        """For all that let a held pod go, since it may be gone before the hold says so."""
+        if not hold.freed_at and self._ended != (occasion := (hold.since, ending[0])):
+            self._ended = occasion
+            self._means.tell(pod, *ending, hold.since, is_warning=ending[0] == "HoldExpired")
+
     async def _retire(self, pod: WorkerPod, terms: Terms, hold: Hold) -> bool:
         """The pod records it first, since some programs take a second request as "stop now"."""
         means, retired = self._means, replace(hold, retired_at_restart=pod.restarts)
@@ -116,14 +125,6 @@ class Keeper:
             then = "works again" if retired is None else "has retired, and is replaced when idle"
             text = f"Nothing is waiting to remove the pod any more, so it {then}."
             self._means.tell(pod, "HoldLapsed", text, hold.since)
-
-    async def _note(self, pod: WorkerPod, hold: Hold, ending: Ending | None) -> None:
-        """The write also wakes an owner that is backing off."""
-        if (
-            await self._write(pod, replace(hold, freed_at=time.time() if ending else None))
-            and ending
-        ):
-            self._means.tell(pod, *ending, hold.since, is_warning=ending[0] == "HoldExpired")
 
     async def _remove(self, pod: WorkerPod, hold: Hold, standing: set[Way]) -> None:
         now, client, meta = time.time(), self._means.client, pod.metadata
