@@ -131,9 +131,11 @@ def test_a_hold_is_bounded_and_some_deletes_always_pass(lab, own_chart, queue):
 
     eventually(lambda: left().keys() == {"kept", "leaver"})
     assert not [key for key in left()["leaver"].get("annotations", ()) if key in (HOLD, COST)]
+    eventually(lambda: len(events_in(lab, "HoldExpired")) >= 2)
     expired = {pod for pod, *_ in events_in(lab, "HoldExpired")}
     assert (expired, queue.unfinished("retired")) == ({"Pod/greedy", "Pod/deaf"}, [])
-    assert events_in(lab, "PodNotGuarded") == [("Pod/misspelt", "PodNotGuarded", 1)]
+    unguarded = eventually(lambda: events_in(lab, "PodNotGuarded"))
+    assert unguarded == [("Pod/misspelt", "PodNotGuarded", 1)]
 
     lab.kubectl("delete", "namespace", lab.namespace, "--wait=false")
     eventually(lambda: not left())

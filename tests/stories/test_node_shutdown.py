@@ -18,7 +18,7 @@ def test_requests_are_lost_without_the_guard_and_none_with_it(lab, chart, tell):
     assert (lost, sent > 200) == (0, True)
     tell(before, f"{lost} of {sent} requests lost")
 
-    ((pod, _, count),) = events_in(lab, "DeletedForNodeShutdown")
+    ((pod, _, count),) = wait_until(lambda: events_in(lab, "DeletedForNodeShutdown"), 60, 0.3)
     assert (pod.startswith("Pod/web-n2-"), count) == (True, 1)
     asked = ("history", "--cluster", "--records", "--format=json")
     (record,) = wait_until(lambda: lab.lameduck(*asked).json["records"], 60, 1)
