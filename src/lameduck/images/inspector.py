@@ -16,9 +16,10 @@ from lameduck.model.errors import LameduckError
 
 @contextlib.contextmanager
 def image_inspector(engine: str | None) -> Iterator["ImageInspector"]:
-    """Yield a reader of real images. `engine` is the user's choice of Docker or Podman, if any.
+    """Yield an object that pulls images and describes their configuration and files.
 
-    If none was chosen and neither can be used, the images are read from their registries.
+    `engine` is "docker" or "podman". Raise `LameduckError` if that engine cannot be used. With
+    None, try both, and if neither can be used, read the images from their registries.
     """
     with contextlib.ExitStack() as stack:
         read: Callable[[str], ImageFiles]

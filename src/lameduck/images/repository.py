@@ -27,10 +27,12 @@ _MOST_BASES = 5
 class RepositoryImages:
     """Describes each image from the Dockerfile that builds it, in the repository around `paths`.
 
-    `dockerfiles` maps a glob of image names to a Dockerfile, as set in lameduck's config file. Any
-    of those that cannot be read is reported in the attribute `problems`. Files and folders for
-    which `is_excluded` is true are not searched. `otherwise` describes an image without its
-    Dockerfile. If it does so by reading the real image, its facts win, and the Dockerfile is used
+    `dockerfiles` maps a glob of image names to a Dockerfile, as set in lameduck's config file. If
+    such a Dockerfile cannot be read, that is reported in the attribute `problems`. Files and
+    folders for which `is_excluded` is true are not searched.
+
+    `otherwise` is a function that describes an image without a Dockerfile, from its name or by
+    pulling it. What it reads from a pulled image takes priority, and the Dockerfile is then used
     only to find the program's source code.
     """
 

@@ -35,7 +35,7 @@ class Rule(Struct, frozen=True):
 
     id: str
     severity: Severity
-    """The severity of most of the rule's findings. Each one's depends on how certain it is."""
+    """The usual severity. A finding that is more or less certain may have another."""
     title: str
     cause: str
     evidence: str

@@ -27,9 +27,9 @@ def kind_named(text: str) -> str | None:
 
 
 def spelled_out(reference: str) -> str:
-    """Return a KIND/NAME reference with its kind in full, such as `Deployment/web`.
+    """Spell out the kind in a KIND/NAME reference, so that `deploy/web` gives `Deployment/web`.
 
-    A reference with no kind, or with one that `kind_named` does not know, is returned as it is.
+    The reference is returned unchanged unless its kind is Pod, Node or a common kind of workload.
     """
     kind, slash, name = reference.partition("/")
     return f"{kind_named(kind) or kind}/{name}" if slash else reference

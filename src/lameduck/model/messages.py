@@ -25,7 +25,10 @@ def hook_waits_for(target: str) -> str:
 
 
 def hook_overran(grace: float, program: str) -> str:
-    """Return a sentence saying that a preStop hook used up the whole grace period."""
+    """Return a sentence saying that a preStop hook used up a grace period of `grace` seconds.
+
+    It also says how little time that left for `program`, the container's app, to stop.
+    """
     return (
         f"The preStop hook was still running when the {seconds(grace)} grace period ended, which "
         f"left {program} {seconds(KILL_FLOOR)} to stop."

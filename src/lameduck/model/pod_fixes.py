@@ -47,9 +47,10 @@ class AddedGrace(Struct, frozen=True):
 
 
 class PodFixes(Struct, frozen=True, omit_defaults=True):
-    """All that the auto-fix guard changes in one pod. It is false if that is nothing.
+    """The preStop sleeps and the longer grace period that the auto-fix guard gives one pod.
 
-    The methods take a pod, or a pod template, as the API server's JSON.
+    An instance with neither is falsy. The methods take a pod, or a pod template, as the API
+    server's JSON.
     """
 
     sleeps: tuple[AddedSleep, ...] = ()
@@ -76,7 +77,7 @@ class PodFixes(Struct, frozen=True, omit_defaults=True):
 
     @property
     def annotation(self) -> str:
-        """The value of the `lameduck/auto-fixed` annotation."""
+        """These fixes as JSON text, for the pod's `lameduck/auto-fixed` annotation."""
         return msgspec.json.encode(self).decode()
 
     @property
@@ -93,7 +94,7 @@ class PodFixes(Struct, frozen=True, omit_defaults=True):
         return ", and ".join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
 
     def applied_to(self, pod: _Json) -> dict[str, Any]:
-        """Return a copy of the pod with these hooks and this grace period, and no annotation."""
+        """Return a copy of the pod whose spec has these fixes. Its annotations are not changed."""
         hooks = {each.container: each.hook for each in self.sleeps}
         return with_stop_settings(pod, hooks, self.grace.after if self.grace else None)
 
@@ -105,7 +106,8 @@ class PodFixes(Struct, frozen=True, omit_defaults=True):
     def missing_from(self, pod: _Json) -> "PodFixes":
         """Return those of these fixes that a running pod lacks.
 
-        It lacks a sleep if that container has no preStop hook, or a shorter sleep from the guard.
+        A sleep is lacking if its container has no preStop hook, or if the auto-fix guard gave that
+        container a shorter sleep. The grace period is lacking if the pod's is shorter.
         """
         hooks = dict(_pre_stop_hooks(pod))
         has = {each.container: each.seconds for each in PodFixes.on(pod).sleeps}
@@ -131,9 +133,10 @@ def _pre_stop_hooks(pod: _Json) -> Iterator[tuple[str, Any]]:
 
 
 def with_stop_settings(pod: _Json, hooks: Mapping[str, Any], grace: int | None) -> dict[str, Any]:
-    """Return a copy of the pod with these preStop hooks, of which None removes one.
+    """Return a copy of the pod with the given preStop hooks and grace period.
 
-    `hooks` is by container name. A `grace` of None leaves the grace period as it is.
+    `hooks` maps a container's name to its new `lifecycle.preStop`, or to None to remove its hook.
+    Other containers are not changed. A `grace` of None leaves the grace period as it is.
     """
 
     def changed(container: dict[str, Any]) -> dict[str, Any]:

@@ -157,8 +157,8 @@ def single_child(init: str) -> str:
 def measure_the_stop(grace: int) -> str:
     """Return advice for a container that was killed although its grace period is over the default.
 
-    The advice is to look in the log for what the container waits for, and to time its shutdown by
-    running `lameduck rehearse` with `--grace` set to `grace`, a much longer time in seconds.
+    It tells the user to read the log, and to time the shutdown in a rehearsal with a much longer
+    grace period. `grace` is that longer period, in seconds.
     """
     return (
         "More grace is not advised: the grace period is already above the default, and nothing "
@@ -168,7 +168,7 @@ def measure_the_stop(grace: int) -> str:
 
 
 def signal_for_the_hook(signal: str) -> str:
-    """Return advice to replace a preStop hook that signals the app with the STOPSIGNAL `signal`."""
+    """Return advice to remove a preStop hook that sends `signal`, and set a STOPSIGNAL instead."""
     prose = "Drop the hook, and let the kubelet send the signal. Set it in the image:"
     return stop_signal(prose, signal)
 

@@ -7,7 +7,10 @@ from functools import lru_cache
 
 @lru_cache(maxsize=4096)
 def normalised(name: str) -> str:
-    """Return a name in lower case, with only its ASCII letters, its digits and any `*`."""
+    """Return a setting's name in lower case, with only its ASCII letters, its digits and any `*`.
+
+    So `--graceful-timeout` and `GRACEFUL_TIMEOUT` both give `gracefultimeout`.
+    """
     return re.sub("[^a-z0-9*]", "", name.lower())
 
 

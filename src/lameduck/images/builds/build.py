@@ -58,9 +58,10 @@ def is_for_development(name: str) -> bool:
 
 
 def guessed_context(dockerfile: Path, top: Path) -> Path:
-    """Return the folder, from the Dockerfile's up to `top`, that has the most files that it copies.
+    """Guess a Dockerfile's build context: the folder with the most of its COPY and ADD sources.
 
-    Of equally good folders, the nearest is returned.
+    The candidates are the Dockerfile's folder and its parents, up to the repository's root, `top`.
+    Of equally good folders, the nearest to the Dockerfile is returned.
     """
     copies = (
         each.words({})[:-1]

@@ -59,7 +59,10 @@ def compose_builds(path: Path) -> Iterator[RepositoryBuild]:
 
 
 def compose_build(name: str, fields: Mapping[str, Any], folder: Path) -> RepositoryBuild | None:
-    """Return how a service of the Compose file in `folder` is built, or None if it is not."""
+    """Return how a Compose service's image is built, or None if the service has no `build` key.
+
+    `name` is the service's name, `fields` is its YAML mapping, and `folder` holds the Compose file.
+    """
     build = fields.get("build")
     build = {"context": build} if isinstance(build, str) else mapping(build)
     tags = filter(None, [fields.get("image"), *sequence(build.get("tags"))])
@@ -68,9 +71,10 @@ def compose_build(name: str, fields: Mapping[str, Any], folder: Path) -> Reposit
 
 
 def bake_builds(path: Path) -> Iterator[RepositoryBuild]:
-    """Yield a build for each target of a bake file that has tags, or raise `LameduckError`.
+    """Yield a build for each target of a `docker buildx bake` file that has image tags.
 
-    In HCL, only texts and variables' defaults are understood, and no function or matrix.
+    In an HCL file, functions and matrices are not evaluated, and each variable has its default.
+    Raise `LameduckError` if the file cannot be read.
     """
     data = _hcl_blocks(text_of(path)) if path.suffix == ".hcl" else read_mapping(path)
     variables = mapping(data.get("variable")).items()

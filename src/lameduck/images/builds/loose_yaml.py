@@ -22,7 +22,10 @@ def read_mappings(path: Path) -> list[dict[str, Any]]:
 
 
 def read_mapping(path: Path) -> dict[str, Any]:
-    """Return the first document of a YAML file that is a mapping with any key, or else `{}`."""
+    """Return a YAML file's first document that is a non-empty mapping, or `{}` if it has none.
+
+    Raise `LameduckError` if the file cannot be read or is not valid YAML.
+    """
     return next(filter(None, read_mappings(path)), {})
 
 

@@ -151,9 +151,9 @@ def package_names(folder: Path) -> Iterator[str]:
 def tops_around(path: Path) -> list[Path]:
     """Return the folders that may be the root of the repository that holds `path`, likeliest first.
 
-    Usually the only one is the Git work tree around `path`. Outside Git, or if the command is run
-    in a subfolder of the work tree that holds `path`, the root is a guess. The folder of `path` and
-    the current folder are then candidates, before any work tree.
+    Usually the only one is the root of the Git work tree. There may be several if `path` is in the
+    current folder, and that is not a work tree's root: the folder of `path`, the current folder,
+    and the root of any work tree around it. Any other path outside Git gives its own folder.
     """
     folder = Path(os.path.abspath(path if path.is_dir() else path.parent))  # noqa: PTH100
     here = Path.cwd()

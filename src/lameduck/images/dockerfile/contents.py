@@ -146,10 +146,10 @@ class DockerfileContents:
 
     @property
     def project_folders(self) -> list[str]:
-        """The folders of the build context in which the app's source may start, such as "/api".
+        """The folders of the build context that may be the root of the app's source code.
 
-        They are the Dockerfile's own folder, if it is inside the context, and then the context's
-        root, which is written as "/".
+        Each is written as if the context were "/". The Dockerfile `api/Dockerfile` in the context
+        gives `["/api", "/"]`, and one at the context's root or outside it gives `["/"]`.
         """
         own = Path(self.dockerfile.name).parent
         inside = [own.relative_to(self.context)] if own.is_relative_to(self.context) else []
@@ -173,9 +173,10 @@ class DockerfileContents:
         return self.stage.last.get(keyword)
 
     def instruction_with(self, word: str) -> tuple[RepositoryFile, Instruction] | None:
-        """Return the Dockerfile and its ENTRYPOINT or CMD that has this word, or None if none has.
+        """Return the Dockerfile and its ENTRYPOINT or CMD that has `word` as one whole argument.
 
-        An instruction in shell form has its whole script as one word.
+        In `CMD ["sh", "run.sh"]`, `run.sh` is such an argument. In the shell form `CMD cd /app &&
+        run`, the whole of `cd /app && run` is one. Return None if neither instruction has `word`.
         """
         if word in (self.stage.entrypoint or ()):
             return self.instruction("ENTRYPOINT")

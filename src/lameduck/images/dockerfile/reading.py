@@ -28,11 +28,13 @@ def read_build(
     built_base: Callable[[str], DockerfileContents | None],
     read: ReadRepositoryFile = read_file,
 ) -> DockerfileContents:
-    """Return what the image `reference` holds, if this build of the repository at `top` makes it.
+    """Read the Dockerfile of `build`, and return the command, variables and files of its image.
 
-    Unless the build names a target, the stage is chosen by the names of the stages and of the
-    image. `built_base` returns the contents of a base image that the repository builds too, or else
-    None. Raise `LameduckError` if the Dockerfile cannot be read, or its deployed stage is unclear.
+    `reference` is the image's name, and `top` is the repository's root. Unless the build names a
+    target stage, the stage is chosen by the names of the stages and of the image. `built_base`
+    takes a base image's name, and returns its contents if the repository builds it too, or else
+    None. Raise `LameduckError` if the Dockerfile cannot be read, or it is unclear which stage is
+    deployed.
     """
     dockerfile = read(build.dockerfile) if build.dockerfile else None
     if not build.dockerfile or not dockerfile:

@@ -25,10 +25,11 @@ def exec_in_script(file: RepositoryFile, offsets: Iterable[int]) -> Iterator[Lin
 def exec_in_instruction(
     file: RepositoryFile, instruction: Instruction, script: str, offsets: Iterable[int]
 ) -> LineEdit | None:
-    """Return the edit that puts `exec` before commands of the script in a CMD or an ENTRYPOINT.
+    """Return the edit that puts `exec` before some commands of a Dockerfile's CMD or ENTRYPOINT.
 
-    `offsets` are those of the commands in `script`. The result is None if they cannot be found in
-    the Dockerfile's text.
+    `file` is the Dockerfile, and `script` is the shell code that `instruction` runs. `offsets` are
+    the indexes in `script` at which the commands begin. Return None if one of those commands cannot
+    be found in the Dockerfile's text.
     """
     old = new = _lines_of(file, instruction)
     for offset in sorted(set(offsets), reverse=True):

@@ -108,7 +108,10 @@ class LayerStore:
         return layer
 
     def entry(self, layer: int, path: str) -> LayerEntry | None:
-        """Return what one layer has at exactly this path, following no link."""
+        """Return what an image layer has at exactly this path, or None if it has nothing there.
+
+        Links are not followed. `layer` is the number that `LayerStore.add` returned for the layer.
+        """
         query = "SELECT path, type, target, text FROM entry WHERE layer = ? AND path = ?"
         with self._lock:
             row = self._database.execute(query, (layer, path)).fetchone()

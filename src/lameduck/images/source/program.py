@@ -64,7 +64,10 @@ class MissingHandler(Struct, frozen=True):
 
 
 class UnsureError(Exception):
-    """The program may have a handler: one was seen, or too little of its source can be read."""
+    """The source does not prove that a program lacks a handler for its stop signal.
+
+    Either a handler was seen, or too little of the source can be read.
+    """
 
 
 def file_in(tree: FileTree, path: str) -> RepositoryFile | None:

@@ -127,8 +127,8 @@ _current = Knowledge()
 def current() -> Knowledge:
     """Return the known servers, images and platforms that this process is using.
 
-    `using` can replace them, so a cache of anything derived from them must include this object in
-    its key.
+    They change inside a `with using(...)` block, so a cache of anything derived from them must
+    include the returned object in its key.
     """
     return _current
 
@@ -163,10 +163,11 @@ def has_graceful_signal(program: str) -> bool:
 
 
 def server_running(program: str, argv: Sequence[str]) -> schema.Server | None:
-    """Return the known server that a command line runs, given the name of its program.
+    """Return the known server that the command line `argv` runs, or None if it runs none.
 
-    The most specific entry wins, such as Laravel's for `php artisan queue:work`. For a product's
-    command, such as `airflow celery worker`, return the server that the command starts.
+    `program` is the name of the command's program, such as `php`. The most specific entry wins,
+    such as Laravel's for `php artisan queue:work`. For a command that starts another server, such
+    as `airflow celery worker`, return that other server.
     """
     named, line = server_named(program), " ".join(argv)
     for server in _current.servers_with_a_command:

@@ -20,7 +20,7 @@ class Relation(Flag):
     GIVES_CURE = auto()
     """The advice for the cause is more exact than that for the symptom, and replaces it."""
     HIDES = auto()
-    """The symptom shows only once the cause is fixed, so it is not blamed on that fix."""
+    """The cause masks the symptom, so a fix of the cause is not blamed when the symptom appears."""
     FORETELLS = auto()
     """The symptom follows at every stop, so a pod with this cause uses its whole grace period."""
 
@@ -98,11 +98,11 @@ def causes_of(symptom: Rule | str | None, relation: Relation) -> set[str]:
 
 
 def root_causes(rules: Sequence[str]) -> list[str]:
-    """Return the rule IDs that were found in one pod's stop, with one left for each separate fault.
+    """Reduce the IDs of the rules found in one pod's stop to one ID for each separate fault.
 
-    If some of `rules` explain another, only the first of those causes is kept, and the symptom is
-    dropped. If a preStop hook used up the grace period, the rules about the SIGKILL that followed
-    are dropped too.
+    A symptom is dropped if one of its causes is in `rules`, and only the first such cause is kept.
+    So `killed-at-deadline` with `signal-swallowed` gives only `signal-swallowed`. If a preStop hook
+    used up the grace period, the rules about the SIGKILL that followed are dropped too.
     """
     left_out: set[str] = set()
     for symptom in rules:

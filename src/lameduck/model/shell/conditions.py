@@ -36,7 +36,10 @@ class Comparison(Struct, frozen=True):
         return None if left is None or right is None else left - right
 
     def holds(self, difference: int) -> bool:
-        """Return whether the comparison is true if its left number minus its right one is this."""
+        """Return whether the comparison is true, given its left number minus its right number.
+
+        For `$tries -lt 20`, it is true of any `difference` below 0.
+        """
         return _BY_NUMBER[self.relation](difference, 0)
 
 
@@ -53,7 +56,10 @@ def comparisons_in(command: Command) -> Iterator[Comparison]:
 
 
 def decide(words: Sequence[str]) -> bool | None:
-    """Return the result of `test` with these expanded words, or None if it is not known."""
+    """Return whether the shell's `test` command succeeds, or None if that is not known.
+
+    `words` are its arguments with their variables expanded, such as `["web", "=", "worker"]`.
+    """
     if "(" in words:
         return None
     for joiners, decisive in ((("||", "-o"), True), (("&&", "-a"), False)):

@@ -49,7 +49,7 @@ class ScriptEnding(Struct, frozen=True):
 
     form: Form
     path: ScriptPath
-    """The script's state at the end of this way through it."""
+    """The script's variables, traps and background jobs at its end."""
     place: ScriptStep
     """The command or loop that a finding about this script should point to."""
     program: ScriptStep | None = None
@@ -59,9 +59,9 @@ class ScriptEnding(Struct, frozen=True):
     exec_is_harmless: bool = False
     """Whether `exec` before the program would only make it replace the shell, and skip nothing."""
     is_shared: bool = False
-    """Whether the app's command is last in this run, but `exec` before it could break others.
+    """Whether the app's command comes last, but other code uses it too, so `exec` is not safe.
 
-    That is so if it is in a sourced file, or in a function that is also called earlier.
+    That is so if the command is in a sourced file, or in a function that is also called earlier.
     """
 
 
@@ -85,10 +85,11 @@ class ScriptStart(Struct, frozen=True):
 def endings_of(start: ScriptStart, *, presumes_unset: bool = False) -> list[ScriptEnding]:
     """Return the programs that a start script may end up running, and how the shell runs each.
 
-    There is one item for each way through the script's conditions. Ways that exit with an error, or
-    run more commands after their last program, are dropped if there is a likelier way. The list is
-    empty if the script cannot be followed, or runs nothing long-running. With `presumes_unset`, a
-    condition takes an unknown environment variable to be empty.
+    There is an item for each outcome of the script's `if` and `case` statements. An outcome that
+    exits with an error, or runs more commands after its last program, is left out if another does
+    not. The list is empty if the script cannot be parsed, is too complex or runs nothing
+    long-running. With `presumes_unset`, conditions take an unknown environment variable to be
+    empty.
     """
     script = start.script
     if not (block := syntax.parse(script.text or "")):

@@ -73,9 +73,10 @@ class ShellValues(Struct, frozen=True):
         )
 
     def back_in(self, caller: "ShellValues", local: Collection[str]) -> "ShellValues":
-        """Return the values after a function has returned to a script that had the values `caller`.
+        """Return a script's variables and arguments as they are once a shell function has returned.
 
-        The arguments, and the variables that `local` names, are the caller's again.
+        `self` has the values at the end of the function, and `caller` those from before the call.
+        The arguments, and the variables named in `local`, go back to their values in `caller`.
         """
         variables = {name: value for name, value in self.variables.items() if name not in local}
         variables |= {name: caller.variables[name] for name in local if name in caller.variables}
@@ -135,7 +136,10 @@ class ShellValues(Struct, frozen=True):
         return tuple(words)
 
     def expand(self, word: str) -> str:
-        """Return a shell word with each known variable, argument and sum replaced by its value."""
+        """Return a shell word with its variables, arguments and `$((...))` expanded.
+
+        A part whose value is not known stays as it is written, such as `$PORT`.
+        """
         if is_known(word):
             return word
         result, position, start = "", 0, re.compile(_START)

@@ -58,7 +58,10 @@ class HookAnalysis(Struct):
     waits_for_pid1: ScriptPosition | None = None
     """The position of a command that waits for PID 1 to exit, or None if there is none."""
     waits_for_process: tuple[str, ScriptPosition] | None = None
-    """The condition and position of a loop that polls for a process to exit."""
+    """The shell text and the position of a wait for a named process to exit, or None if none.
+
+    The text is the command that a loop polls with, or one such as `killall -w nginx`.
+    """
     sent: tuple[str, ScriptPosition] | None = None
     """The first signal that the hook sends, and the position of the command that sends it."""
     delay_before_sending: float | None = None

@@ -114,9 +114,9 @@ def stop_request(name: str, arguments: Sequence[str]) -> StopRequest | None:
 def stated_limit(name: str, arguments: Sequence[str]) -> float | None:
     """Return the time limit, in seconds, that a command's arguments give it, or None if none.
 
-    `name` is the program. The limit is a flag such as `--timeout 30`, or for a retry helper its
-    number of tries times its pause. For an HTTP client such as curl, only `--retry` times
-    `--retry-delay` counts.
+    `name` is the command's program. `--timeout 30` gives 30. A helper such as `retry 5 2` gives its
+    tries times its pause, here 10. For an HTTP client such as curl, timeouts are ignored, and only
+    retries count: `--retry 5 --retry-delay 2` gives 10.
     """
     line, counts = " ".join(arguments), tuple(arguments[1:])
     if name in _HTTP_CLIENTS:

@@ -72,7 +72,10 @@ class Script(Struct, frozen=True):
 
     @property
     def own_names(self) -> dict[str, str]:
-        """The variables, such as `$0`, from which the script can learn its own name."""
+        """The shell variables that hold the script's own name, with that name as their value.
+
+        An example is `{"0": "/start.sh", "BASH_SOURCE": "/start.sh"}`.
+        """
         name = self.file or self.name or self.shell
         return {"0": name, "BASH_SOURCE": name}
 
@@ -104,8 +107,9 @@ def with_exec(text: str, offsets: Iterable[int]) -> str:
 def after_options(argv: Sequence[str], valued: str | None = None) -> int:
     """Return the index in `argv` of the first argument that is not an option or `NAME=value`.
 
-    `valued` is a pattern for the options that take the next word as their value, which is skipped
-    too. With None, they are those that the program `argv[0]` is known to have.
+    If there is none, the result is at least `len(argv)`. `valued` is a regex, such as `-u|--user`,
+    for the options whose value is the next word, which is skipped too. If it is None, lameduck's
+    own list of such options for the program `argv[0]` is used.
     """
     valued = valued or _OPTIONS_WITH_VALUE.get(argv[0].rpartition("/")[2], "")
     index = 1

@@ -120,7 +120,7 @@ class Blocker(Struct, frozen=True):
     if that is not certain.
     """
     is_shared: bool = False
-    """Whether `exec` at this place could cut short another use of the script or function."""
+    """Whether other code uses the script or function too, so that adding `exec` is not safe."""
     traps: tuple[str, ...] = ()
     """The signals for which the script has a trap."""
     runs: tuple[str, ...] = ()
@@ -128,7 +128,7 @@ class Blocker(Struct, frozen=True):
     is_in_background: bool = False
     """Whether the script starts the app with `&`."""
     is_conditional: bool = False
-    """Whether the script also has another way through it, on which the signal does arrive."""
+    """Whether the signal does reach the app if the script takes another branch."""
     below: "Blocker | None" = None
     """A further process between this one and the app that keeps the signal too."""
     unread_below: str | None = None

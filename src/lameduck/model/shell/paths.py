@@ -88,7 +88,7 @@ class ScriptStep(Struct, frozen=True):
 
 
 class ScriptPath(Struct, frozen=True):
-    """What a start script has done so far on one of the ways through its conditions."""
+    """The state of a container's start script, for one choice of its `if` and `case` branches."""
 
     values: ShellValues
     """The script's variables, taking `${NAME:-default}` to give the default if NAME is unknown."""
@@ -108,7 +108,7 @@ class ScriptPath(Struct, frozen=True):
     It is None if there has been none, or none since the latest background job was started.
     """
     went_on: bool = False
-    """Whether the shell has more to do after `last`."""
+    """Whether the script has run further commands since the one in `last`."""
     after_wait: tuple[Effect, ...] = ()
     """What the script does next, if `last` is a `wait` or a loop and a trap interrupts it."""
     has_unseen_code: bool = False
@@ -124,9 +124,10 @@ class ScriptPath(Struct, frozen=True):
 
     @property
     def has_moved_on(self) -> bool:
-        """Whether more commands follow the script's latest program, which may thus be only set-up.
+        """Whether the script ran more commands after the latest program that could be its app.
 
-        It is false if the script's latest long-running step is a `wait` or a loop.
+        If so, that program may only be set-up, as in `migrate; echo done`. It is false if the
+        script's latest long-running step is a `wait` or a loop.
         """
         return self.went_on and not self.is_waiting
 
@@ -146,9 +147,10 @@ class ScriptPath(Struct, frozen=True):
 
 
 def merged(paths: Iterable[ScriptPath]) -> list[ScriptPath]:
-    """Join the ways through a start script that differ only in details, such as a variable.
+    """Merge the states in which a start script's branches end, where only details differ.
 
-    A variable whose values differ becomes unknown.
+    States stay apart if they differ in, for example, their traps, their background jobs or the
+    server that they run. In a merged state, a variable whose values differ becomes unknown.
     """
     alike: dict[object, ScriptPath] = {}
     for path in paths:

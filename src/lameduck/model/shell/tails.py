@@ -26,10 +26,12 @@ _NAME = r"[\w./:-]+"
 def final_commands(block: syntax.Statement, script: Script, read: ReadSourced) -> set[int]:
     """Return the offsets of a script's commands that `exec` can go before without skipping work.
 
-    Such a command is the last thing that the script does, with no trap set, however it is reached.
-    So one in a function counts only if that holds for all the function's calls. `block` is the
-    parsed `script`, and `read` returns the file that a `source` command loads. Commands in those
-    files are never included, since other scripts may source them too.
+    Such a command is always the last thing that the script does, and no trap is set when it runs. A
+    command in a function counts only if that is true at every call of the function. Commands in
+    sourced files never count, since other scripts may source those files too.
+
+    An offset is an index in the script's text. `block` is the parsed `script`, and `read` returns
+    the file that a `source` command loads.
     """
     search = _TailSearch(read)
     search.visit_file(block, script, frozenset(), is_last=True)

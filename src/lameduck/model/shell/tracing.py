@@ -59,9 +59,10 @@ class ScriptTracer:
         self._steps = 0
 
     def trace(self, block: syntax.Statement, script: Script, start: ScriptPath) -> list[ScriptPath]:
-        """Return the state of a script at the end of each way through it, with alike ways joined.
+        """Follow each branch of a script without running it, and return the states it can end in.
 
-        `block` is the parsed `script`, or a part of it, and `start` is the state before it. Raise
+        States that differ only in details, such as a variable's value, are merged into one. `block`
+        is the parsed `script`, or a part of it, and `start` is the state before `block`. Raise
         `TooComplexError` after 10,000 steps or 16 nested calls.
         """
         outer, self._ended = self._ended, []

@@ -68,7 +68,9 @@ class Platform(KnowledgeEntry, frozen=True):
     def is_ruled_out_by(self, keys: Collection[str]) -> bool:
         """Return whether a node whose labels have these keys cannot be of this platform.
 
-        It cannot if a key matches `unless`, or if `only_with` is given and no key matches it.
+        This tells apart platforms that share a label, such as the spot nodes of two clouds. It is
+        true if the node has a key that the platform's entry forbids (its `unless` globs), or if the
+        entry requires one of some keys (its `only_with` globs) and the node has none of them.
         """
 
         def has_any(globs: tuple[str, ...]) -> bool:
@@ -77,10 +79,10 @@ class Platform(KnowledgeEntry, frozen=True):
         return has_any(self.unless) or (bool(self.only_with) and not has_any(self.only_with))
 
     def is_confirmed_by(self, names: Iterable[str]) -> bool:
-        """Return whether any of `names`, such as a node's labels, matches this platform's `maker`.
+        """Return whether any of `names`, such as a node's labels, names this platform's vendor.
 
-        `maker` is a regex that tells apart kinds of node that use the same labels. Return True if
-        this platform has no such regex.
+        This tells apart platforms that use the same labels. The names are searched with the regex
+        in the field `maker`, such as `azure|aci`. Return True if the platform has no such regex.
         """
         return not self.maker or any(re.search(self.maker, each) for each in names)
 

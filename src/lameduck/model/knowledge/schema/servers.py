@@ -51,8 +51,9 @@ class DrainMode(StrictTable, frozen=True):
 class Pid1Exit(StrictTable, frozen=True):
     """An error code with which a server exits on the stop signal only because it runs as PID 1.
 
-    Such a server raises the signal again to end itself, which has no effect on PID 1. `why`
-    explains the `code`, and `cure` is the advice, or empty to give the server's `how_to_drain`.
+    Such a server raises the signal again to end itself, which has no effect on PID 1. `why` is a
+    sentence that tells the user so. `cure` is the advice, and if it is empty, the server's general
+    advice on graceful shutdown is given.
     """
 
     code: Annotated[int, Meta(ge=1, le=255)]
@@ -260,8 +261,7 @@ class Server(Configurable, frozen=True):
     def how_to_exit(self) -> str | None:
         """Advice on making the server exit after its last request, even if clients stay connected.
 
-        This is the server's general advice for a graceful shutdown, `how_to_drain`, if following it
-        has that effect too. Otherwise it is None.
+        It is None unless the change that makes this server finish its requests has that effect too.
         """
         return self.how_to_drain if self.same_change_exits else None
 

@@ -46,9 +46,10 @@ class Situation(StrictTable, frozen=True, kw_only=True):
 
 
 class Variant(Situation, frozen=True, kw_only=True):
-    """A situation in which a server stops in another way. Each key replaces the server's own.
+    """Another way in which a server stops, if it has a certain setting, version or preStop hook.
 
-    A key that is None leaves the server's own as it is.
+    The inherited fields say when the variant applies. Each field below then replaces the `Server`
+    field of the same name, unless it is None.
     """
 
     graceful: tuple[str, ...] | None = None
