@@ -135,7 +135,11 @@ def _parameters(flags: type[Flags], defaults: dict[str, Any]) -> Iterator[click.
 
 
 def filled(flags: type[F], parsed: Mapping[str, object]) -> F:
-    """Build an instance of the class `flags` from `parsed`, click's values by field name."""
+    """Return an instance of the class `flags` that holds a command line's parsed values.
+
+    `parsed` is what click passes to a command, such as `{"dry_run": True}`. A field that is itself
+    a group of options is filled from the same mapping.
+    """
 
     def value(name: str, kind: type) -> object:
         return filled(kind, parsed) if issubclass(kind, Flags) else parsed[name]
@@ -231,10 +235,10 @@ def fail_on_option(default: str) -> Any:
 
 
 def load_config(ctx: click.Context, _param: click.Parameter, path: Path | None) -> "Config | None":
-    """Read and return the config file at `path`, or else the nearest .lameduck.toml, if any.
+    """Return the config file at `path`, or else the nearest .lameduck.toml, or else None.
 
-    Any server programs, images and platforms that the file describes are added to lameduck's
-    built-in list of them until the command ends.
+    This is a click callback for --config. Any server programs, images and platforms that the file
+    describes are added to lameduck's built-in list of them until the command ends.
     """
     if ctx.resilient_parsing or not (path := path or nearest_config()):
         return None

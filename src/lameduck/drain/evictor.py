@@ -38,7 +38,10 @@ _Pdbs = Sequence[PodDisruptionBudget]
 
 
 class Eviction:
-    """The removal of one pod: it sends the requests, and remembers how they were answered."""
+    """Sends the requests that evict or delete one pod, and remembers how they were answered.
+
+    `outcome` is the pod's entry in the drain's result, which `Evictor` keeps up to date.
+    """
 
     def __init__(self, context: DrainContext, pod: DrainPod, outcome: PodOutcome) -> None:
         self._context = context
@@ -101,11 +104,10 @@ class Eviction:
         await self._try(request, PodFate.DELETED)
 
     def update_the_replica_rule(self) -> None:
-        """Report how the request to remove this pod ended to the drain's `LastReplicaRule`.
+        """Tell the drain's `LastReplicaRule` how the request to remove this pod ended.
 
-        That rule, which protects a workload's last ready replica, is told whether the request was
-        accepted, refused, put off because the pod is busy, or never answered. A cancelled request
-        counts as never answered.
+        That rule counts a workload's ready replicas, so that the last one is not evicted. Call this
+        after each request, whether it was accepted, refused, unanswered or cancelled.
         """
         rule = self._context.shared.replicas
         if self.accepted_as:
@@ -120,10 +122,10 @@ class Eviction:
 
     @property
     def wait(self) -> Wait | None:
-        """Why the last request to evict or delete the pod was refused, or None if it was not.
+        """Why the last request to evict or delete the pod failed, or None if it did not.
 
-        The reason is either that lameduck is keeping the pod until it is idle, or some other
-        refusal by the API server.
+        If the busy-pods guard is keeping the pod until it is idle, the result says that instead,
+        with a command that interrupts the pod's job.
         """
         if not (self.held_as and (hold := held_by(self.pod.metadata))):
             return self.refusal
@@ -191,7 +193,11 @@ class NodeCache:
 
 
 class Evictor:
-    """Decides when each of a node's pods may be removed, and starts the requests that do it."""
+    """Decides when each of a node's pods may be removed, and starts the requests that do it.
+
+    `cache` holds the watched node, pods and PDBs. The requests run as tasks in `tasks`. `deadline`
+    says when a pod must be deleted to meet the drain's timeout.
+    """
 
     def __init__(
         self, context: DrainContext, cache: NodeCache, tasks: TaskGroup, deadline: NodeDeadline
@@ -218,10 +224,10 @@ class Evictor:
             request.cancel()
 
     def step(self) -> None:
-        """Check each pod that is still to leave the node, and request its removal if it may go now.
+        """Request the removal of each pod that may leave the node now, and report on the others.
 
-        Otherwise, report what the pod is waiting for, or that it has gone or been given up on. This
-        never awaits, so the drain of another node cannot run in the middle of it.
+        The report says what a pod is waiting for, or that it has gone, or that the drain has given
+        up on it. This never awaits, so the drain of another node cannot run in the middle of it.
         """
         now = self._shared.clock.monotonic()
         pods = self._cache.pods.objects

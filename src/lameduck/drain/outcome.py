@@ -95,7 +95,10 @@ class DrainOutcome(Struct):
 
     @property
     def finished(self) -> bool:
-        """Whether every node was drained, and no scale-up or cordon failed to be undone."""
+        """Whether every node was drained, and the drain undid all that it tried to undo.
+
+        It tries to undo its temporary scale-ups and, with --uncordon-on-failure, its cordons.
+        """
         return all(each.drained for each in self.nodes) and not self.unrestored
 
 

@@ -27,7 +27,10 @@ _TEMPORARY_CODES = (429, 502, 503, 504)
 
 
 class Pacer:
-    """Counts the evictions in flight against each PDB, to avoid requests that would be refused."""
+    """Predicts whether a PDB would refuse an eviction, so that a drain need not request it.
+
+    A PDB's status lags behind evictions, so this counts those requested since its last update.
+    """
 
     def __init__(self) -> None:
         # For each PDB, these are the pods whose eviction was requested at each resourceVersion.
@@ -92,8 +95,8 @@ def retry_pause(error: LameduckError, *, is_paced: bool) -> float:
 def is_temporary(error: LameduckError) -> bool:
     """Return whether a failed eviction or delete is worth trying again.
 
-    It is after no answer, a 429, 502, 503 or 504, another 5xx with Retry-After, a 404 or 409 (the
-    pod has probably gone), or a refusal because the namespace is being deleted.
+    Return True if there was no answer, or if the answer was 429, 502, 503, 504, another 5xx with
+    Retry-After, 404 or 409 (the pod has probably gone), or that the namespace is being deleted.
     """
     if not isinstance(error, ApiError):
         return True
@@ -103,7 +106,10 @@ def is_temporary(error: LameduckError) -> bool:
 
 
 class NodeDeadline:
-    """The time limits of one node's drain, on a monotonic clock."""
+    """Says when one node's drain must give up, and when it must delete pods to finish in time.
+
+    `began` is the monotonic time at which that drain began. The timeouts come from `options`.
+    """
 
     def __init__(self, options: DrainOptions, began: float) -> None:
         self._options = options
@@ -123,8 +129,9 @@ class NodeDeadline:
     def reason_to_stop(self, now: float, *, is_unreachable: bool) -> str | None:
         """Return why the node's drain must give up now, or None if it still has time.
 
-        It must once its timeout has passed, or once the node has been unreachable for too long.
-        `is_unreachable` says whether the node is so now.
+        It gives up once its timeout has passed, or once the node has stayed unreachable for as long
+        as the drain's options allow. Call this repeatedly, with the monotonic time `now` and
+        whether the node is unreachable at that time.
         """
         self._unreachable_since = min(self._unreachable_since, now) if is_unreachable else math.inf
         limit = self._options.unreachable_timeout

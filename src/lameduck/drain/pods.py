@@ -42,7 +42,7 @@ def thousandths(quantity: str) -> int:
 
 
 def amounts(quantities: dict[str, str]) -> Counter[str]:
-    """Return a map of resource quantities, such as a container's requests, in thousandths."""
+    """Convert resource quantities to thousandths, so `{"cpu": "2"}` gives `{"cpu": 2000}`."""
     return Counter({name: thousandths(each) for name, each in quantities.items()})
 
 
@@ -239,8 +239,8 @@ class DrainPod(objects.Pod, frozen=True):
     def lead_time_under(self, options: DrainOptions) -> float:
         """Return how many seconds before a deadline the pod must be deleted to end in time.
 
-        That is the latest time of its SIGKILL, plus 3 s to spare. `options` may override its grace
-        period.
+        That is the longest possible time from its deletion to its SIGKILL, plus 3 s to spare.
+        `options` may override its grace period.
         """
         return stop_times(self.grace_under(options), hook_takes=NEVER).kill_at + _TO_SPARE
 

@@ -38,7 +38,8 @@ _LONGEST_PAUSE = 5.0
 class ReplicaCount(Struct, frozen=True):
     """A workload's desired number of replicas, its `minReadySeconds` and its pod selector.
 
-    `desired` is None if the number is unknown, as when the workload cannot be read.
+    `desired` is None if the number is unknown, as when the workload cannot be read. `selector` is
+    text such as `app=web`, and is empty if unknown.
     """
 
     desired: int | None = None
@@ -69,10 +70,10 @@ async def read_replica_count(client: Client, pod: Pod) -> ReplicaCount:
 
 
 async def read_scale_up(client: Client, pods: Sequence[Pod]) -> ScaleUp:
-    """Return what these pods' Events show about a cluster autoscaler adding a node for one.
+    """Return whether a cluster autoscaler is adding a node for one of these pods.
 
-    The answer is that it is under way, that it was not seen, or that RBAC forbids reading Events.
-    Only the first three unschedulable pods are looked at.
+    It reads the Events of the first three pods that are unschedulable. The result is UNDER_WAY if
+    they show that, NOT_SEEN if they do not, or UNREADABLE if RBAC forbids listing Events.
     """
     for pod in [each for each in pods if replicas.is_unschedulable(each)][:_MOST_NODES_READ]:
         about = f"involvedObject.uid={pod.metadata.uid}"
@@ -89,6 +90,7 @@ class ReplicaReader:
     """Lists workloads' pods, so that a drain can avoid evicting a workload's last ready replica.
 
     It reads in background tasks, so that a slow API server cannot make the drain miss a deadline.
+    When a read ends, it wakes the tasks that are waiting on `notifier`.
     """
 
     def __init__(self, context: DrainContext, notifier: Notifier) -> None:
@@ -103,7 +105,7 @@ class ReplicaReader:
         """Why the latest read of a workload failed, for each workload whose read did fail."""
 
     def wait_for(self, pod: Pod, tasks: asyncio.TaskGroup) -> ReplicaWait | None:
-        """Return why the pod must stay so that its workload keeps a ready replica, or None.
+        """Return why the pod must stay to keep its workload up, or None if it may be evicted.
 
         While the pod must stay, a call also starts a task in `tasks` that lists the workload's pods
         again, unless such a task is running or has only just ended. A later call uses that list.

@@ -42,7 +42,7 @@ _ALWAYS_REPLACE = ("ReplicaSet", "StatefulSet", "ReplicationController")
 def is_replicated(pod: Pod) -> bool:
     """Return whether the pod is a long-running replica, which its owner would start elsewhere.
 
-    It is if it is unfinished, has `restartPolicy: Always`, and has a controller other than a Job, a
+    Such a pod is unfinished, has `restartPolicy: Always`, and has a controller other than a Job, a
     DaemonSet or a Node.
     """
     owner = pod.metadata.controller
@@ -58,10 +58,10 @@ def is_unschedulable(pod: Pod) -> bool:
 
 
 def may_be_a_replacement(unready: Pod, last_ready: Pod) -> bool:
-    """Return whether `unready` might be a replacement pod that is still starting.
+    """Return whether the pod `unready` might still be starting, and so is worth waiting for.
 
-    It is not if it was once ready and is no newer than `last_ready`, the workload's last ready
-    replica. Such a pod has failed for reasons of its own.
+    `last_ready` is the last ready replica of the same workload. Return False if `unready` was once
+    ready and is no newer than `last_ready`, since it is then a failed pod and not a replacement.
     """
     created = unready.metadata.creation_timestamp
     other_created = last_ready.metadata.creation_timestamp
@@ -82,11 +82,11 @@ class ScaleUp(Enum):
 
 
 def time_to_be_ready(pod: Pod, scale_up: ScaleUp, timeout: float) -> float:
-    """Return how many seconds to wait for a replacement pod to become ready.
+    """Return how many seconds to wait for the replacement `pod` to become ready.
 
-    This is `timeout`, unless the pod is unschedulable and neither preemption nor an autoscaler is
-    known to be making room for it. Then it is at most 30 s, or 180 s if `scale_up` says that Events
-    cannot be read.
+    This is `timeout`, unless the pod is unschedulable and no preemption is making room for it. Then
+    it depends on `scale_up`: `timeout` if a cluster autoscaler is adding a node, at most 30 s if
+    none was seen to, and at most 180 s if the Events that would show it could not be read.
     """
     is_preempting = bool(pod.status.nominated_node_name)
     if not is_unschedulable(pod) or is_preempting or scale_up is ScaleUp.UNDER_WAY:
@@ -111,11 +111,12 @@ class ReplicaSnapshot(Struct, frozen=True, kw_only=True):
     """The workload's `spec.replicas`, or None if that cannot be read."""
     min_ready_seconds: int = 0
     scale_up: ScaleUp = ScaleUp.NOT_SEEN
+    """Whether a cluster autoscaler is adding a node for one of the unschedulable pods."""
     drained_by_others: frozenset[str] = frozenset()
-    """The names of the nodes with ready replicas that someone else may be draining.
+    """The nodes outside this drain that have ready replicas, if others may be draining them all.
 
-    It is empty unless every node outside this drain that has a ready replica is cordoned or being
-    removed by an autoscaler, and there are at most three of them.
+    A node may be draining if it is cordoned, or an autoscaler is removing it. The set is empty if
+    any of those nodes is neither, or if there are more than three.
     """
 
 
@@ -151,7 +152,10 @@ class ReplicaWait(Struct, frozen=True):
 
     @property
     def prevents_downtime(self) -> bool:
-        """Whether the workload is known to have no ready replica left if the waiting pod goes."""
+        """Whether removing the waiting pod now would leave its workload with no ready replica.
+
+        It is False if another replica is ready, or if the workload's pods have yet to be listed.
+        """
         return self.awaiting not in (Awaiting.SNAPSHOT, Awaiting.ROUTING, Awaiting.OTHER_DRAIN)
 
 
@@ -273,10 +277,10 @@ class LastReplicaRule:
         history.uncertain_until[pod.metadata.uid] = max(earlier, uncertain_until)
 
     def wait_for(self, pod: Pod, now: float, timeout: float) -> ReplicaWait | None:
-        """Return why the pod must stay so that its workload keeps a ready replica, or None.
+        """Return why the pod must stay to keep its workload up, or None if it may be evicted.
 
-        If the latest list of the workload's pods is missing, or over 0.5 s old at the monotonic
-        time `now`, the pod must wait for a new one. Otherwise None means that it may be evicted.
+        It decides on the list of the workload's pods that `observe` last stored. If there is none,
+        or it is over 0.5 s old at the monotonic time `now`, the result says to list them again.
         `timeout` is the most seconds to wait for a replacement pod.
         """
         history = self._history(pod)

@@ -90,8 +90,8 @@ class Selection:
 def is_past_waiting_for(pod: Pod, options: DrainOptions, now: float) -> bool:
     """Return whether a drain should stop waiting for a pod that has been Terminating too long.
 
-    It should if --skip-wait-for-delete-timeout is set, and more than that many seconds have passed
-    since the pod's grace period ended.
+    Return True if --skip-wait-for-delete-timeout is set, and the Unix time `now` is more than that
+    many seconds past the end of the pod's grace period.
     """
     due = pod.metadata.deletion_timestamp
     return bool(due and 0 < options.skip_wait_after < int(now - due.timestamp()))

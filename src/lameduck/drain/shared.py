@@ -40,6 +40,7 @@ class DrainContext(Struct, frozen=True):
     client: Client
     options: DrainOptions
     shared: SharedState
+    """What the drains of all nodes have in common, such as the clock and the evictions so far."""
     report: ProgressCallback
 
     @property

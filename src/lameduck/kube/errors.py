@@ -36,8 +36,10 @@ class _Status(Struct):
 class ApiError(LameduckError):
     """The API server answered a request with an error.
 
-    `code` is the HTTP status, `said` is the server's message, and `causes` maps the reason of each
-    cause in the server's Status object to that cause's message.
+    `body` is the answer, normally a Status object. `code` is the HTTP status, and `retry_after` is
+    the seconds of any Retry-After header. The attribute `said` is the Status's message, and
+    `causes` maps the reason of each of its causes, such as `DisruptionBudget`, to that cause's
+    message.
     """
 
     def __init__(self, body: bytes, code: int = 0, retry_after: float | None = None) -> None:

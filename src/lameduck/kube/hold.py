@@ -74,11 +74,11 @@ class RemovalRequest(Struct, frozen=True, omit_defaults=True):
     pods at a time.
     """
     interval: float = 0.0
-    """The most seconds between the caller's tries to evict the pod, or 0 if it tried only once."""
+    """The longest gap, in seconds, between the caller's tries to evict the pod, or 0 if none."""
     has_moved_on: bool = False
     """Whether the caller has tried to evict another pod of the workload since this refusal."""
     admitted: bool = False
-    """Whether the guard is letting the request through, so that it need not repeat it later."""
+    """Whether the guard is letting the request through, and so need not remove the pod itself."""
     owner_generation: int = 0
     """The `observedGeneration` of the StatefulSet that asked, or 0 for any other caller."""
     selector: str = ""
@@ -141,13 +141,16 @@ class Hold(Struct, frozen=True, omit_defaults=True):
     requests: dict[RemovalKind, RemovalRequest] = field(default_factory=dict, name="wishes")
     """The latest request of each kind that still wants the pod removed."""
     retired_at_restart: int | None = None
-    """The pod's restart count just before the retire request, whose effect a restart undoes."""
+    """The pod's restart count just before the retire request was sent.
+
+    A higher count means that a container has restarted, and so has forgotten that request.
+    """
     freed_at: float | None = None
     """When the guard decided that the pod may be removed."""
     lapsed_at: float | None = None
     """When the last request to remove the pod was withdrawn."""
     unknown_until: float | None = None
-    """When the hold ends early if the pod, not known to be busy, still answers no probe."""
+    """When the hold ends early, if the guard still cannot tell whether the pod is busy."""
     ending: ReleaseReason | None = None
     """Why the pod became free to go, or None if it has not."""
     retire_claim: str | None = None

@@ -40,7 +40,11 @@ class WebhookCheckResult(Struct, frozen=True, omit_defaults=True):
 
     @property
     def failure(self) -> str | None:
-        """A clause on why the webhook cannot be relied on now, or None if it was reached lately."""
+        """Why the API server may not be reaching the busy-pods guard's webhook, or None if it is.
+
+        The reason is a clause for a message. It says what the last test found wrong or, if that
+        test is over 15 minutes old, that the controller has stopped testing.
+        """
         if (age := time.time() - self.at) > _RESULT_IS_STALE_AFTER:
             return f"the guard's controller has not checked its webhook for {span(age // 60 * 60)}"
         return self.problem
@@ -103,9 +107,10 @@ class Coverage:
         self.was_forbidden = False
 
     async def gap_for(self, pod: Meta) -> str | None:
-        """Return a clause that says why the busy-pods guard would not protect this pod.
+        """Return why the busy-pods guard would not delay this pod's removal, though it opted in.
 
-        Return None if the pod lacks the guard's opt-in label, or if no fault is found.
+        The reason is a clause such as "the busy-pods guard is in a dry run". Return None if no
+        fault is found, and also if the pod lacks the guard's opt-in label.
         """
         namespace = pod.namespace
         if pod.labels.get(BUSY_GUARD) != ENABLED:

@@ -51,8 +51,8 @@ class Informer(Generic[T]):
         self.handlers: list[Callable[[str, bool], object]] = []
         """Callbacks that are called as `handler(uid, is_from_a_list)` when the cache changes.
 
-        A watch event passes its object's UID and False. A full list passes True, with each UID that
-        was cached before or after it, changed or not.
+        After a watch event, each is called once, with the object's UID and False. After a full
+        list, each is called with True for every object that was or is cached, changed or not.
         """
         self.interruption = ""
         """Why the cache may be out of date. It is empty while the watch is running."""

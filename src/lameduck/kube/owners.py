@@ -31,11 +31,12 @@ def workload_of(pod: Meta) -> ObjectRef:
 
 
 def is_rolling(kind: str, found: PodSet) -> bool:
-    """Return whether a workload has old or surplus pods that its controller has yet to delete.
+    """Return whether the workload `found` is in the middle of a rollout or a scale-down.
 
-    `kind` is the kind of `found`. A workload whose status is behind its spec always counts, and
-    otherwise a paused one never does. Old pods that `OnDelete` or a `partition` keeps do not count.
-    A DaemonSet with rolling updates also counts while any of its pods is unavailable.
+    `kind` is its kind, such as "Deployment". Return True if its status is behind its spec.
+    Otherwise, unless it is paused, return True if it has old or surplus pods that its controller
+    will delete, or is a rolling-update DaemonSet with an unavailable pod. Old pods that `OnDelete`
+    or a `partition` keeps do not count.
     """
     spec, status = found.spec, found.status
     if status.observed_generation < found.metadata.generation:

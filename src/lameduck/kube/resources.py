@@ -91,7 +91,11 @@ MONITORS = (
 
 
 class Query(Struct, frozen=True):
-    """A list or watch request: a resource, a namespace, and label and field selectors."""
+    """A list or watch request: a resource, a namespace, and label and field selectors.
+
+    A `namespace` of None means all namespaces. The selectors are text, such as `app=web` for
+    `labels` and `spec.nodeName=n1` for `fields`.
+    """
 
     resource: Resource
     namespace: str | None = None

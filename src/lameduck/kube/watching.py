@@ -105,6 +105,9 @@ def follow(
 class Reflector(Generic[T]):
     """Lists a query's objects and then watches them for ever, as client-go's reflector does.
 
+    Objects are decoded as the type `shape`. `backoff` sets the watch's timeouts, and the pauses
+    before it reconnects.
+
     https://github.com/kubernetes/kubernetes/blob/v1.31.0/staging/src/k8s.io/client-go/tools/cache/reflector.go
     """
 

@@ -57,7 +57,11 @@ def mode_of(flags: RehearseFlags, program: tuple[str, ...]) -> RehearsalMode | N
 def run_rehearsal(
     flags: RehearseFlags, program: tuple[str, ...], mode: RehearsalMode
 ) -> ExitStatus:
-    """Run the rehearsal that the validated options describe, and print its result."""
+    """Run the rehearsal that the validated options describe, and print its result.
+
+    `program` holds the words after `--`. `mode` says whether a command, an image, a manifest or a
+    live workload is rehearsed.
+    """
     if mode is RehearsalMode.COMMAND:
         with _environment_with(dict(flags.pod.env)):
             return _rehearse_command(flags, program)

@@ -334,8 +334,8 @@ class ResultFlags(Flags, frozen=True):
         """Return the exit status that `lameduck rehearse` should give for `report`.
 
         It is FAULTY if any run in the report found a problem at least as severe as --fail-on.
-        Otherwise it is INCONCLUSIVE if the report is, or else CLEAN. `--fail-on never` always gives
-        CLEAN.
+        Otherwise it is INCONCLUSIVE if the rehearsal saw too little to judge, or else CLEAN.
+        `--fail-on never` always gives CLEAN.
         """
         severities = (finding.severity for run in report.runs for finding in run.findings)
         return status_for(severities, self.fail_on, in_doubt=report.verdict is Verdict.INCONCLUSIVE)
@@ -371,10 +371,11 @@ class RehearseFlags(Flags, frozen=True):
     def plan(
         self, traffic: TrafficPlan | None, start_timeout: float, verify_within: float = 0
     ) -> RehearsalPlan:
-        """Return the settings for a rehearsal that these options describe, with an empty pod.
+        """Return the settings for the rehearsal that these options describe.
 
-        The caller must put in the pod to run. `start_timeout` and `verify_within` are the defaults
-        for --start-timeout and --verify-within.
+        The result's `pod` has no containers, and the caller must replace it. `traffic` describes
+        the requests to send, or is None for none. `start_timeout` and `verify_within` are the
+        defaults for --start-timeout and --verify-within.
         """
         if traffic and traffic.load and self.jobs.head_start is not None:
             traffic = replace(traffic, load=replace(traffic.load, head_start=self.jobs.head_start))

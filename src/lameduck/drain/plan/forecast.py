@@ -61,7 +61,11 @@ def start_time(pod: DrainPod) -> float:
 
 
 class Move(Struct, frozen=True, kw_only=True):
-    """A pod that must leave its node, and the seconds that it takes to stop and to start again."""
+    """A pod that must leave its node, in a simulated drain.
+
+    `stop_takes` is the seconds that the pod takes to stop, and `start_takes` is the seconds that
+    its replacement takes to become ready.
+    """
 
     pod: DrainPod
     start_takes: float

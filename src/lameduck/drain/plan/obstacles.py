@@ -53,11 +53,13 @@ class ObstacleFinder(Struct, frozen=True):
     """
 
     target: Target
+    """The cluster being drained, whose connection flags go into the suggested commands."""
     options: DrainOptions
     pdbs: list[PodDisruptionBudget]
     surged_deployments: list[Meta]
     """The Deployments that another drain has temporarily scaled up, and not yet scaled back."""
     workloads: dict[ObjectRef, Replicas]
+    """How many replicas each affected workload has ready or starting, before the drain."""
     likely: Forecast
     """The simulated drain, with the likely time for each pod to stop."""
     with_no_deadline: Forecast

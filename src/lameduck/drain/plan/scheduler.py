@@ -38,9 +38,10 @@ _TOPOLOGY_LABELS = {
 
 
 class NodeInfo:
-    """A node in the scheduler model, with the resources and host ports that its pods leave free.
+    """A node in lameduck's model of kube-scheduler, with its free resources and used host ports.
 
-    `is_drained` makes it count as cordoned. Resources are in thousandths of their units.
+    `is_drained` says that the node is one of those to be drained, so it counts as cordoned.
+    Resources are in thousandths of their units, so one CPU is 1000.
     """
 
     def __init__(self, node: Node, *, is_drained: bool) -> None:

@@ -63,10 +63,11 @@ class HpaVerdict(Enum):
 
 
 class HpaCheck:
-    """Judges whether the HPA controller has seen that a Deployment's temporary scale-up is over.
+    """Judges whether an HPA will scale a Deployment up again after a temporary scale-up is undone.
 
-    `autoscaler` is the HPA just after its `minReplicas` was restored. `original` and `surged` are
-    the Deployment's replica counts before and during the scale-up.
+    The HPA controller may do so while its cache still has the `minReplicas` that the drain raised.
+    `autoscaler` is the HPA just after that field was restored, at the monotonic time `now`.
+    `original` and `surged` are the Deployment's replica counts before and during the scale-up.
     """
 
     def __init__(self, autoscaler: Autoscaler, original: int, surged: int, now: float) -> None:
@@ -76,10 +77,10 @@ class HpaCheck:
         self._raised_at: float | None = None
 
     def restart(self, now: float) -> None:
-        """Start again the 20 s for which the HPA must do nothing to be judged as settled.
+        """Restart, at the monotonic time `now`, the 20 s wait for the HPA to scale the Deployment.
 
-        Settled means that it will not scale the Deployment back up. Call this after an API server
-        outage, in which the HPA could not act. `now` is the monotonic time.
+        If the HPA does nothing for that long, `judge` concludes that it will leave the Deployment
+        alone. Call this after an API server outage, in which the HPA could not act.
         """
         self._quiet_since = now
 

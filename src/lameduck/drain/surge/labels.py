@@ -37,11 +37,13 @@ class SurgeLiveness:
         self._renewed: set[str] = set()
 
     def is_abandoned(self, deployment: Meta, now: float, wall_time: float) -> bool:
-        """Return whether the drain that scaled up the Deployment has stopped its heartbeat label.
+        """Return whether the drain that temporarily scaled up the Deployment seems to have died.
 
-        It has if the label is missing or malformed, or if calls have seen the same value for 20 s
-        by the monotonic time `now`. It also has if the label was never seen to change, and is over
-        a minute older than the Unix time `wall_time`.
+        A running drain keeps updating a timestamp label on the Deployment. Return True if that
+        label is missing or malformed, or if repeated calls have seen it unchanged for 20 s. A label
+        that was never seen to change also counts if it is over a minute old.
+
+        `now` is the monotonic time, and `wall_time` is the Unix time.
         """
         label = deployment.labels.get(SURGE_RENEWED, "")
         known, since = self._first_seen.setdefault(deployment.uid, (label, now))

@@ -30,6 +30,7 @@ class SurgePlan(Struct, frozen=True):
 
     deployment: PodSet
     pods: list[DrainPod]
+    """The Deployment's ready pods that must leave the node."""
     why: str
     """Why the scale-up is needed, as a clause such as "its only ready replica is here"."""
     is_for_a_pdb: bool
@@ -70,9 +71,9 @@ async def plan_surges(
 ) -> list[SurgePlan]:
     """Return a plan for each Deployment that must be scaled up before `pods` can leave their node.
 
-    One must if its PDB allows no eviction, or if all its ready pods are among `pods` and could be
-    evicted at once. Unready and Terminating pods are ignored, and so is a Deployment with several
-    PDBs. A plan's `refusal` is set if the scale-up is not possible.
+    A Deployment needs that if its PDB allows no eviction, or if all its ready pods are among `pods`
+    and could be evicted at once. Unready and Terminating pods are ignored, and so is a Deployment
+    with several PDBs. If a scale-up is needed but impossible, the plan's `refusal` says why.
 
     `being_replaced` lists the workloads that already have a replacement pod on its way, because
     another node is being drained. Such a workload needs no scale-up to avoid downtime, since its

@@ -48,10 +48,11 @@ def is_passing_outage(error: LameduckError) -> bool:
 
 
 async def through_an_outage(shared: SharedState, attempt: Callable[[], Awaitable[T]]) -> T:
-    """Return the result of `attempt`, retrying errors that an API server gives as it restarts.
+    """Return the result of `attempt`, retrying it after a 429, a 5xx or no answer.
 
-    The error is raised if it lasts for a minute, or if the user has interrupted the drain's
-    clean-up.
+    Such an error is raised once it has lasted for a minute, and any other error at once. `shared`
+    gives the clock, and says whether the user has interrupted the drain's clean-up, which also ends
+    the retries.
     """
     give_up_at = math.inf
     while True:
@@ -85,8 +86,8 @@ class TemporaryScale:
     async def grow(self, old: int, new: int) -> bool:
         """Raise the Deployment's `replicas` from `old` to `new`, and record that in its labels.
 
-        Return False, changing nothing, if `replicas` is no longer `old` or a drain has already
-        scaled it up.
+        Return True on success. Return False, changing nothing, if the Deployment has gone, no
+        longer has `old` replicas, or is already scaled up by a drain.
         """
 
         def patch(found: Json) -> Json | None:
@@ -98,10 +99,11 @@ class TemporaryScale:
         return await self._change(DEPLOYMENTS, self._meta, patch)
 
     async def take_over(self, abandoned: Meta) -> bool:
-        """Relabel a Deployment that a dead drain left scaled up, so that this run may undo that.
+        """Relabel a Deployment that a dead drain left scaled up, so this drain may shrink it.
 
-        Return False if the labels have changed meanwhile, which means that another drain is at work
-        on it.
+        `abandoned` is the Deployment's metadata as it was when that drain was judged dead. Return
+        True on success, or False if the Deployment has gone or another drain has changed its labels
+        since.
         """
 
         def patch(found: Json) -> Json | None:
@@ -134,7 +136,11 @@ class TemporaryScale:
         await self._change(PODS, pod, patch)
 
     async def renew_if_due(self) -> None:
-        """Update the Deployment's heartbeat label every 5 s, to show that this drain still runs."""
+        """Update the Deployment's heartbeat label, unless that was done in the last 5 s.
+
+        Call this often while the Deployment is scaled up. The label holds a timestamp, which tells
+        other drains that this one is still running.
+        """
 
         def patch(found: Json) -> Json | None:
             return {"metadata": {"labels": self._renewal()}} if self.holds(_labels(found)) else None
@@ -144,7 +150,7 @@ class TemporaryScale:
             self._renewed_at = self._shared.clock.monotonic()
 
     async def scale_back(self) -> None:
-        """Restore the HPA's `minReplicas` and then the Deployment's `replicas`.
+        """Undo a temporary scale-up: restore the HPA's `minReplicas`, then the Deployment's size.
 
         A value that someone else has changed meanwhile is left alone. The labels that record the
         scale-up stay until `restore` removes them.
@@ -163,7 +169,8 @@ class TemporaryScale:
         """Undo the Deployment's temporary scale-up, and report the resulting sizes to the user.
 
         This also restores its HPA's `minReplicas` and its pods' deletion costs, and removes the
-        labels that recorded the scale-up. Raise an error if it is not certain that it was undone.
+        labels that recorded the scale-up. Raise `LameduckError` if a request keeps failing, or if
+        the HPA may still scale the Deployment back up.
         """
         await through_an_outage(self._shared, self._restore)
 

@@ -30,7 +30,11 @@ _TICK = 1.0
 
 
 class Surge:
-    """Replaces one Deployment's pods on a node by scaling the Deployment up and back down."""
+    """Replaces one Deployment's pods on a node by scaling the Deployment up and back down.
+
+    `plan` names the Deployment and those pods, and says how many replicas to add. The tasks that
+    wait on `notifier` are woken when the Deployment, its pods or `self.wait` change.
+    """
 
     def __init__(
         self, context: DrainContext, node: Meta, plan: SurgePlan, notifier: Notifier
@@ -57,8 +61,9 @@ class Surge:
     async def run(self) -> None:
         """Scale the Deployment up, let its pods leave the node, and scale it back down.
 
-        If that is not possible or fails, `wait` says why, and nothing is raised. After a failure or
-        a cancellation, the drain's final clean-up scales the Deployment back.
+        If that is not possible or fails, the reason is stored in `self.wait`, and nothing is
+        raised. After a failure or a cancellation, the drain's final clean-up scales the Deployment
+        back.
         """
         if self._plan.refusal:
             return
