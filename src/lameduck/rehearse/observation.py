@@ -73,10 +73,13 @@ class Observation:
 
     plan: RehearsalPlan
     isolation: Isolation
+    """How the program ran: as a plain process, as PID 1, in a container or in a cluster."""
     why_not_isolated: str
     """Why a local command got no PID namespace, or "" if that does not apply."""
     started_at: float
+    """When the container started, which is a negative time. It is 0 in a cluster."""
     snapshots: Sequence[ContainerSnapshot] = field(repr=False)
+    """The container's processes and listening ports over time, oldest first."""
     stop: ObservedStop | None
     """The container's stop, or None if it was not stopped, as when requests failed beforehand."""
     traffic: TrafficLog | None

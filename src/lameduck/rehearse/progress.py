@@ -34,8 +34,8 @@ class Stage(Enum):
 class Progress:
     """What a progress display shows of a running rehearsal.
 
-    That is its stage, which repetition it is, the time since the pod was asked to stop, and its
-    request counts.
+    `run` is the number of the repetition, counting from 1. `ok`, `failed` and `waiting` count the
+    requests that have succeeded, have failed and are still in flight.
     """
 
     stage: Stage
@@ -51,7 +51,11 @@ OnProgress = Callable[[Progress], None]
 
 
 class ProgressReporter:
-    """A context manager that reports progress at each change of stage, and ten times a second."""
+    """A context manager that passes a running rehearsal's progress to the callback `on_progress`.
+
+    The callback runs at each change of stage, and ten times a second. `run` is the number of this
+    repetition of the rehearsal, counting from 1.
+    """
 
     def __init__(self, on_progress: OnProgress, run: int) -> None:
         self._on_progress = on_progress

@@ -66,15 +66,18 @@ class Proof:
 def hidden_findings(report: RehearsalReport) -> list[Finding]:
     """Return the problems in the report's worst run that a preStop sleep would hide but not fix.
 
-    With such a sleep the rehearsal passes, but the application still drops slower requests.
+    Those are a wrong stop signal, and an exit with requests still in flight. A sleep lets the
+    test's requests end before the signal, but the application would still drop slower ones.
     """
     return [each for each in report.worst.findings if each.rule in _ONLY_HIDDEN]
 
 
 def nothing_to_edit(report: RehearsalReport, refusals: Sequence[str]) -> Proof:
-    """Return the record of an attempted fix that changed nothing, with a sentence that says why.
+    """Return the result of an attempt to fix a workload in which no manifest was edited.
 
-    `refusals` holds the reason for each edit that could not be made.
+    The result holds the rehearsal's `report`, and a sentence that says why there was no edit.
+    `refusals` holds the reason for each edit that was wanted but could not be made. If there are
+    none, the sentence depends on the verdict, as in "There is nothing to fix."
     """
     outcome = {
         Verdict.CLEAN: "There is nothing to fix.",

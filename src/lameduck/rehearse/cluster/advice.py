@@ -55,11 +55,12 @@ def sleep_that_check_advises(workload: Workload, routing_delay: float) -> int:
 def with_safe_sleep(advice: Recommendation, facts: StopFacts, workload: Workload) -> Recommendation:
     """Return `advice` with its preStop sleep raised, if needed, to what `lameduck check` advises.
 
-    A short sleep can pass one rehearsal by luck. So the sleep is raised if the container is known
-    to stop serving before `check`'s sleep would end, or if `advice` is already for a longer sleep
-    than the container has. The grace period is raised to fit. The result's `pre_stop_seconds` is
-    None if no sleep is needed, or if requests were lost although the container already has the
-    sleep that would be advised.
+    A short sleep can pass one rehearsal by luck, so `lameduck check`'s figure is used as a minimum
+    in two cases. One is that the container is known to stop serving sooner than that. The other is
+    that `advice` asks for a longer sleep than the container has. The grace period is raised to fit.
+
+    The result's `pre_stop_seconds` is None if no sleep is needed, or if requests were lost although
+    the container already sleeps for that long.
     """
     main = next(each for each in workload.containers if each.name == facts.plan.main.name)
     present = main.hook.analysis.least if main.hook else 0.0

@@ -32,21 +32,36 @@ _CURED_BY_ITS_SLEEP = (traffic.PORT_CLOSED_WHILE_ROUTED.id, traffic.ACCEPTED_NEV
 
 @dataclass(frozen=True)
 class DeclaredChange:
-    """A workload's object as it should be declared, for its new pods to stop as a fix wants."""
+    """The manifest that a live workload should have, to cure the faults that a rehearsal found.
+
+    It may leave out a preStop sleep or grace period that the auto-fix guard, lameduck's mutating
+    webhook, will add to new pods.
+    """
 
     edited: Json
-    """It is the workload's present object if new pods need only what the guard gives them."""
+    """The whole Deployment, StatefulSet or other object, with the edits made.
+
+    It has no edits if the auto-fix guard already gives new pods all that they need.
+    """
     delay: int | None = None
-    """The seconds of `lameduck/routing-delay` that `edited` adds, or None if it adds none."""
+    """The seconds in a `lameduck/routing-delay` annotation that was added to `edited`, or None.
+
+    The auto-fix guard then gives new pods a preStop sleep that is one second longer than this.
+    """
 
 
 def declared_change(
     live: LiveWorkload, patched: SelectedWorkload, report: RehearsalReport, *, trusts_guard: bool
 ) -> DeclaredChange:
-    """Return the least change to the workload that gives its pods what `patched` has.
+    """Return the manifest that gives a live workload's pods their fixes with the fewest edits.
 
-    `patched` is `live.selected` with the fixes for `report`. Unless `trusts_guard` is true, the
-    change holds all that the pods need, including what the guard gave the present ones.
+    `live` is the workload as it runs now, and `patched` is a copy that was edited to fix the faults
+    in the rehearsal's `report`.
+
+    If `trusts_guard` is true, the manifest leaves out any preStop sleep or grace period that the
+    auto-fix guard, lameduck's mutating webhook, will add to new pods. It may instead get an
+    annotation that makes the guard add a longer sleep. If `trusts_guard` is false or the guard is
+    off, the manifest holds every fix, even those that the guard gave the present pods.
     """
     stopped, wanted = live.stopped, patched.workload
     if not (trusts_guard and live.may_be_fixed):
@@ -90,7 +105,11 @@ def _with_the_guard(
 
 
 def restart_of(live: LiveWorkload, target: Target) -> RestartAdvice:
-    """Return how to replace the workload's pods."""
+    """Return a sentence and a kubectl command that tell the user how to replace a workload's pods.
+
+    The auto-fix guard changes a pod only when it is created, so old pods must be replaced to get
+    its fixes. `target` gives the command's connection flags, such as --context.
+    """
     rolls = replaces_every_pod(live.selected.workload.template)
     old = live.auto_fix.unfixed_pods if live.auto_fix else ()
     pod = old[0] if old else live.pods[0].metadata.name
@@ -98,7 +117,12 @@ def restart_of(live: LiveWorkload, target: Target) -> RestartAdvice:
 
 
 def annotate_command(live: LiveWorkload, target: Target, delay: int) -> str:
-    """Return a command that tells the guard the routing delay of the workload's Services."""
+    """Return a kubectl command that sets `lameduck/routing-delay` on the workload's Services.
+
+    The annotation's value is `delay`, the seconds for which proxies keep sending requests to a
+    terminating pod. The auto-fix guard reads it to choose the preStop sleep of new pods. `target`
+    gives the command's connection flags, such as --context.
+    """
     exposures = live.selected.workload.clients.exposures
     services = dict.fromkeys(f"service/{each.service.ref.name}" for each in exposures)
     words = ("annotate", *services, f"{ROUTING_DELAY}={delay}s", "--overwrite")
@@ -106,7 +130,13 @@ def annotate_command(live: LiveWorkload, target: Target, delay: int) -> str:
 
 
 def how_to_keep(live: LiveWorkload, target: Target, delay: int) -> str:
-    """Return sentences on how to give the guard a measured delay without editing the workload."""
+    """Return advice on getting a longer preStop sleep without editing the workload's manifest.
+
+    The advice is to tell `delay` to the auto-fix guard, which adds the sleep to new pods, by an
+    annotation on the Service or by a Helm value. `delay` is the seconds for which proxies keep
+    sending requests to a terminating pod. `target` gives the connection flags, such as --context,
+    of the kubectl command in the advice.
+    """
     return (
         f"The annotation {ROUTING_DELAY} tells the auto-fix guard the measured delay. To leave the "
         "workload's source as it is, put that on its Service, its route or its Namespace instead: "
@@ -116,9 +146,14 @@ def how_to_keep(live: LiveWorkload, target: Target, delay: int) -> str:
 
 
 def with_guard_cures(result: RunResult, live: LiveWorkload, target: Target) -> RunResult:
-    """Return a run's result with no advice to add a sleep that the auto-fix guard can add.
+    """Return a copy of a rehearsal's result whose advice allows for the auto-fix guard.
 
-    It also names, as untested, any pods that lack the guard's fixes and were not stopped.
+    That guard is lameduck's mutating webhook, which adds a preStop sleep to new pods. If it can add
+    the sleep that a finding calls for, the finding no longer says to edit the manifest. It says to
+    replace the pods, and if the guard's sleep is too short, to annotate the Service first. `target`
+    gives the connection flags of those kubectl commands.
+
+    If only pods with the guard's fixes were stopped, any without them are listed as untested.
     """
     outlook, seen = live.auto_fix, result.observation
     if not outlook:

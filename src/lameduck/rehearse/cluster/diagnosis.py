@@ -64,6 +64,7 @@ class LiveStop:
     observation: Observation
     workload: Workload
     reach: Reach
+    """Which of the workload's pods the URL leads to, going by the Services and Ingresses."""
     pods: int = 0
     """How many pods shared the traffic, counting the one that replaced a stopped pod."""
     sound_for: float = 0.0
@@ -72,7 +73,10 @@ class LiveStop:
     """Whether the URL stopped answering when the workload was left with no ready pod."""
 
     def in_doubt(self, reason: str) -> "LiveStop":
-        """Return a copy of this test record, with `reason` as a cause to call it inconclusive."""
+        """Return a copy of this record that cannot be judged clean, and is at best inconclusive.
+
+        `reason` is a sentence for the report that says why.
+        """
         doubts = (*self.observation.doubts, reason)
         return replace(self, observation=replace(self.observation, doubts=doubts))
 
@@ -222,9 +226,10 @@ class _ClusterStopFacts(StopFacts):
 def diagnose_live(stops: Sequence[LiveStop]) -> list[RunResult]:
     """Return the verdict and the problems for each repetition of a rehearsal in a cluster.
 
-    The repetitions share their evidence. If the cluster's routes do not show that the URL reaches
-    the workload, but failed requests in one repetition do, that holds for all. Each recommendation
-    allows for the longest time for which requests reached a terminating pod in any of them.
+    The repetitions share their evidence. If requests failed when a pod stopped in any one of them,
+    the URL is taken to reach the workload in all of them, even if no Service or Ingress shows that.
+    Each recommended sleep allows for the longest time for which requests reached a terminating pod
+    in any repetition.
     """
     has_failed = any(map(_failed_with_the_stop, stops))
     measured = [_with_routing(each, has_failed=has_failed) for each in stops]

@@ -48,15 +48,17 @@ class LiveWorkload:
     """A workload in a cluster, with its pods as they were when it was read."""
 
     resource: Resource
+    """The API resource of the workload's kind, such as `deployments`."""
     ref: ObjectRef
     found: Json
     """The workload's object, as the API server returned it."""
     pods: list[Pod]
     """The workload's pods that are running and not yet terminating."""
     selected: SelectedWorkload
-    """The same workload as a manifest, with its Services and routes, to be read and edited.
+    """The workload as a manifest that can be checked and edited, with its Services and routes.
 
-    Its pod template has the auto-fix guard's changes that the pods in `stopped` all have.
+    If the auto-fix guard, lameduck's mutating webhook, gave the same fix to every pod that may be
+    stopped, such as a preStop sleep, this manifest's pod template has that fix too.
     """
     named_pod: Pod | None
     """The pod that the user named, or None if the user named the workload."""
@@ -65,27 +67,46 @@ class LiveWorkload:
     is_stopping: bool
     """Whether any pod of the workload is terminating."""
     stopped: RunningPods
-    """The pods that the rehearsal may stop."""
+    """The running pods that the rehearsal may stop: one for an eviction or deletion, else all."""
     auto_fix: AutoFixOutlook | None = None
-    """The auto-fix guard's part in all the workload's pods, or None if it has none."""
+    """The fixes that the auto-fix guard gave the running pods, and would give a new one.
+
+    It is None if no pod has such a fix and the namespace has not opted in to the guard, or if the
+    guard was not looked for.
+    """
     guard_settings: AutoFixSettings | None = None
-    """The guard's settings, or its defaults if those are not known. It is None with `auto_fix`."""
+    """The auto-fix guard's settings, or its defaults if those could not be read.
+
+    It is None whenever `auto_fix` is None.
+    """
 
     def __str__(self) -> str:
         return str(self.ref)
 
     @property
     def may_be_fixed(self) -> bool:
-        """Whether the auto-fix guard has a part in the workload, and is not known to be off."""
+        """Whether the auto-fix guard, lameduck's mutating webhook, may fix the workload's new pods.
+
+        It is true if the guard is known to be active for them. It is also true if that cannot be
+        checked, as when RBAC forbids it, but the namespace has opted in or a running pod has a fix.
+        """
         return self.auto_fix is not None and not self.auto_fix.is_known_to_be_off
 
     @property
     def guard_is_known(self) -> bool:
-        """Whether the auto-fix guard is shown to fix the workload's new pods."""
+        """Whether the auto-fix guard is known for certain to be active for the workload's new pods.
+
+        That guard is lameduck's mutating webhook, which adds fixes such as a preStop sleep. This is
+        false if the guard is off, and also if its state could not be read.
+        """
         return self.auto_fix is not None and self.auto_fix.state is AutoFixState.ACTIVE
 
     def selected_with(self, workload: Json) -> SelectedWorkload:
-        """Return `selected` with another version of the workload's object."""
+        """Return a copy of the workload's manifests in which `workload` replaces its own object.
+
+        `workload` is a whole object, such as an edited Deployment. The Services and routes stay the
+        same, and nothing in the cluster changes.
+        """
         revisions = {self.selected.workload.manifest.document: workload}
         return replace(self.selected, manifests=with_edits(self.selected.manifests, revisions))
 
@@ -144,10 +165,11 @@ async def read_workload(
 ) -> LiveWorkload:
     """Read from the cluster the workload that `reference` names as KIND/NAME, with its pods.
 
-    If it names a pod that belongs to a supported workload, such as a Deployment, read that
-    workload. `routes` are the cluster's Ingresses and the like, which may show a load balancer.
-    `guards` are its auto-fix guards, or None to leave them out. `stops_one` says that only the
-    named pod, or else the newest ready one, is to be stopped.
+    If `reference` names a pod of a Deployment or another supported workload, read that workload.
+    `routes` are the cluster's Ingresses, HTTPRoutes and similar objects, which show whether a load
+    balancer is in front of it. `guards` describes the installed auto-fix webhooks, and is used to
+    predict their changes to new pods; None skips that. `stops_one` says that the rehearsal will
+    stop only one pod: the named one, or else the newest ready one.
     """
     word, _, name = reference.partition("/")
     namespace = client.target.namespace
@@ -262,13 +284,15 @@ class TrafficTarget:
 def target_traffic(
     live: LiveWorkload, base: RehearsalPlan, *, from_a_pod: bool, port: str | None
 ) -> TrafficTarget:
-    """Return the plan for rehearsing a workload in a cluster, and the host to send requests to.
+    """Return the settings for rehearsing a live workload, and the host to send requests to.
 
-    `base` is a rehearsal plan with the user's options, to which the pod of the workload `live` is
-    added. `from_a_pod` is true if the requests will come from a pod in the cluster, which can reach
-    a Service. `port` chooses among the Service's ports. If the user gave no URL, requests go to the
-    Service if `from_a_pod` is true, and otherwise none are sent. Raise `LameduckError` if the
-    requests need a Service and none can be reached, or if the URL is a `kubectl port-forward`.
+    The settings are the user's options in `base`, with the workload's pod spec added. `from_a_pod`
+    is true if the requests will come from a pod in the cluster, and so can reach a Service. `port`
+    is the name or number of the Service's port, or None to let lameduck choose.
+
+    If the user gave no URL, requests go to the Service if `from_a_pod` is true, and otherwise none
+    are sent. Raise `LameduckError` if the requests need a Service and none can be reached, or if
+    the URL is a `kubectl port-forward`.
     """
     workload = live.selected.workload
     traffic = base.traffic

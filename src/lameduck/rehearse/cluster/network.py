@@ -38,7 +38,8 @@ class RouteListing:
 async def list_routes(client: Client) -> RouteListing:
     """List the cluster's Ingresses, HTTPRoutes and similar objects in all namespaces.
 
-    A kind that RBAC does not allow that for is listed in the client's namespace, or left out.
+    If RBAC forbids listing a kind in all namespaces, list it in the client's namespace only. If
+    that is forbidden too, leave the kind out. The result names the kinds that RBAC restricted.
     """
     groups = (await client.get("/apis", Json)).get("groups", [])
     served = {each["groupVersion"] for group in groups for each in group["versions"]}

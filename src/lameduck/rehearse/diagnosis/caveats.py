@@ -182,9 +182,10 @@ def _doubts_about_the_stop(facts: StopFacts) -> Iterator[str]:
 
 
 def untested(observation: Observation, facts: StopFacts | None) -> Iterator[str]:
-    """Yield a sentence for each thing that a rehearsal did not cover.
+    """Yield a sentence for each thing that a rehearsal did not cover, such as PID 1 behaviour.
 
-    The sentences appear in the report, but do not change its verdict.
+    The sentences appear in the report, but do not change its verdict. `facts` describes the
+    shutdown, and is None if there is none to judge, as when the pod was never stopped.
     """
     plan = observation.plan
     yield from observation.untested

@@ -86,7 +86,7 @@ def how_to_wait(facts: StopFacts, manager: ProcessManager) -> str:
 def time_to_drain(facts: StopFacts) -> int:
     """Return how many seconds to allow the application for finishing its work at shutdown.
 
-    That is twice a request's duration rounded up, plus 1, or a guess of 20 if a background job was
-    left undone.
+    That is twice the time that a request normally takes, rounded up, plus 1. If the rehearsal left
+    a background job undone, it is instead 20, which is a guess.
     """
     return _WAIT_FOR_A_JOB if facts.lost_a_job else math.ceil(2 * facts.latency) + 1

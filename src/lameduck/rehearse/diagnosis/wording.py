@@ -65,8 +65,8 @@ def how_to_drain(facts: StopFacts) -> str:
 def how_to_exit(facts: StopFacts) -> str:
     """Return advice on making the server exit even though idle clients are still connected.
 
-    For some known servers, the usual advice for a graceful shutdown has that effect too, and so is
-    returned. For any other server, return "".
+    Return "" unless it is a known server for which lameduck has such advice. The text also covers
+    how to finish the requests in flight, since the same change does both.
     """
     server = known_server(facts)
     return how_to_drain(facts) if server and server.how_to_exit else ""

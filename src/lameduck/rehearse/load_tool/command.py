@@ -74,7 +74,12 @@ async def start_load_tool(plan: TrafficPlan, route: Route) -> AsyncIterator["Loa
 
 
 class LoadTool:
-    """The user's running --load command, and the record of the requests that it sends."""
+    """The user's running --load command, such as k6, and the record of the requests that it sends.
+
+    `shell` is the process that runs the command, and `output` is the file that it prints to. The
+    command sends its requests to `service`, a local relay that passes them on to the pod and adds
+    each one to `recorder`.
+    """
 
     def __init__(
         self,

@@ -27,11 +27,12 @@ def with_fixes(
 ) -> tuple[SelectedWorkload, list[str]]:
     """Return the workload with its manifest edited to fix what a rehearsal found.
 
-    Also return the reason for each edit that could not be made. No file is written. For each error
-    of the rehearsal, it makes the edit that `lameduck check --fix` has, even one that changes a
-    command. It also adds a preStop sleep if the port closed too soon, gives the pod's other
-    containers one if they would exit before the tested container, and raises the grace period if
-    the stop needs it. Other problems are left as they are.
+    Also return the reason for each edit that could not be made. No file is written.
+
+    Each finding of severity `error` gets the edit that `lameduck check --fix` has for its rule, if
+    any, even an edit to a container's command. The tested container gets a preStop sleep if its
+    port closed too soon, and the other containers get one if they would exit before it. The grace
+    period is raised if the shutdown needs that.
     """
     selected, refusals = _apply_check_fixes(selected, report)
     for make_fix in (_add_pre_stop_sleep, _keep_other_containers, _raise_grace_period):

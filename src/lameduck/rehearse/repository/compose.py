@@ -93,11 +93,12 @@ class ComposeFile:
         proposal.settings["network"] = f"{self._project}_{network}"
 
     def add_for_command(self, proposal: Proposal, folder: Path) -> None:
-        """Make a proposed test of a program in `folder` start the Compose services that it can use.
+        """Add commands that start and stop Compose services to a proposed rehearsal of a program.
 
-        Those are the services that publish a port, have no profile and are not built from the
-        repository, such as a database. The proposal is disabled if they could reach the developer's
-        own data.
+        `proposal` is a rehearsal that `lameduck init` will write, for a local command that runs in
+        `folder`. The services are those that publish a port, have no profile and are not built from
+        the repository, such as a database. If they could reach the developer's own data, `proposal`
+        is marked as disabled, and so is written as a comment.
         """
         usual = (each for each in self.services.values() if not each.is_optional)
         if lasting := [each.name for each in usual if each.is_published and not each.context]:

@@ -31,11 +31,12 @@ class IsolatedServices:
                 self._services += [each for each in others if each not in self._services]
 
     def override(self, project: str, *, keeps_ports: bool) -> str:
-        """Return a one-line Compose override file that keeps the services apart from the user's.
+        """Return the text of a Compose override file that isolates these services from the user's.
 
-        It removes fixed container names, gives named or external networks and volumes names in
-        `project`, and removes published ports unless `keeps_ports` is set. It is empty if there is
-        nothing to change.
+        With it, they can run as the Compose project `project` while the user's own copies run too.
+        It removes fixed container names, and renames each named or external network and volume to
+        `PROJECT_KEY`, as in `lameduck-shop_data`. It also removes published ports unless
+        `keeps_ports` is true. The text is one line, or "" if there is nothing to change.
         """
         resets = {"container_name": "null"} | ({} if keeps_ports else {"ports": "[]"})
         sections: dict[str, dict[str, str]] = {"services": {}, "networks": {}, "volumes": {}}
@@ -52,7 +53,11 @@ class IsolatedServices:
         return _flow(filled) if filled else ""
 
     def why_unsafe(self) -> str:
-        """Return a sentence on how the services could still reach the developer's data, or ""."""
+        """Return a sentence on why running these Compose services could touch the user's own data.
+
+        An example is that a service has a bind mount that is not read-only. Return "" if no such
+        risk is found.
+        """
         reasons = (
             f"It could touch your own data, since the Compose service {service} {reason}."
             for service in self._services

@@ -24,7 +24,11 @@ _NO_PORT = "No port was found. If it serves requests, add `port` and `url`, or n
 
 @dataclass(frozen=True)
 class BuiltImage:
-    """An image that is built from the repository, with the Compose service that runs it, if any."""
+    """An image that is built from the repository, with the Compose service that runs it, if any.
+
+    `context` is the folder that is given to `docker build`. `service` is the Compose service, and
+    `compose` is the file that defines it.
+    """
 
     name: str
     context: Path
@@ -47,10 +51,11 @@ class BuiltImage:
         )
 
     def add_to(self, proposal: Proposal, container: str = "") -> None:
-        """Make a rehearsal that `lameduck init` proposes build this image before it runs.
+        """Add the building of this image to `proposal`, a rehearsal that `lameduck init` proposes.
 
-        If a Compose service runs the image, `proposal` also starts the services that it depends on.
-        `container` names the container that runs the image, and is "" if the pod has only one.
+        If a Compose service runs the image, the rehearsal will also start that service's
+        dependencies. `container` names the container that runs the image, and is "" if the pod has
+        only one.
         """
         settings = proposal.settings
         settings["build"] = f"{container}={self.context}" if container else str(self.context)

@@ -24,6 +24,7 @@ class Proposal:
     source: str
     """The Dockerfile, manifest or other file or folder in which the program was found."""
     settings: dict[str, Setting]
+    """The table's keys and values, such as `{"filename": "k8s", "workload": "deployment/web"}`."""
     variables: list[str] = field(default_factory=list)
     """The names of the environment variables that the repository gives the program."""
     why_disabled: str = ""

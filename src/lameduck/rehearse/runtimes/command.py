@@ -33,7 +33,11 @@ async def start_command(plan: RehearsalPlan) -> AsyncIterator["CommandRuntime"]:
 
 
 class CommandRuntime(base.Runtime):
-    """A command under test that runs as a local process, and is treated as a one-container pod."""
+    """A command under test that runs as a local process, and is treated as a one-container pod.
+
+    `addresses` are the local IP addresses that the test URL's host resolves to. The command must
+    listen on one of them. There are none if no requests are to be sent.
+    """
 
     def __init__(
         self, plan: RehearsalPlan, process: RunningContainer, addresses: Sequence[str]

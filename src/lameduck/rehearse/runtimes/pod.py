@@ -49,7 +49,11 @@ _UNSEEN = (
 async def start_pod(
     plan: RehearsalPlan, spec: SandboxSpec, engine: Engine
 ) -> AsyncIterator["PodRuntime"]:
-    """Start the pod in Docker or Podman, and remove it and its volumes when `async with` ends."""
+    """Start a pod in Docker or Podman, and yield it for the length of an `async with` block.
+
+    `spec` describes the pod's containers and volumes, and `plan` holds the rehearsal's settings.
+    The pod and its volumes are removed when the block ends.
+    """
     images = {
         each.name: await in_thread(
             partial(image_config, engine, each.image, may_pull=each.may_pull)
@@ -78,7 +82,11 @@ def _ports(plan: RehearsalPlan, spec: SandboxSpec) -> set[int]:
 
 
 class PodRuntime(base.Runtime):
-    """A pod in a container engine, which is started and probed as the kubelet would do it."""
+    """A pod in Docker or Podman, which is started and probed as the kubelet would do it.
+
+    `plan` holds the rehearsal's settings, and `spec` describes the pod's containers and volumes.
+    `sandbox` is the pod's network and volumes, already created, which its containers will join.
+    """
 
     def __init__(self, plan: RehearsalPlan, spec: SandboxSpec, sandbox: Sandbox) -> None:
         super().__init__(plan)

@@ -203,8 +203,9 @@ class HttpClient:
 def note_refusal_behind_proxy(request: Request) -> None:
     """Mark a request as refused if it met a closed port behind Docker's or Podman's port proxy.
 
-    The proxy accepts every connection, so a refusal shows as a hang-up with no response, on a new
-    connection and within 0.15 s.
+    The proxy accepts every connection, and hangs up if the pod's port is closed. So the outcome of
+    `request` is changed to `REFUSED` if its connection was new, and the other end hung up within
+    0.15 s with no response. Any other request is left as it is.
     """
     is_prompt = request.took <= PROXY_HANGS_UP_WITHIN
     if request.unanswered and is_prompt and not (request.reused or request.gave_up):

@@ -19,11 +19,14 @@ class EncodedRequest:
     """The bytes of an HTTP request, with what is needed to judge the response to it."""
 
     wire: bytes = field(repr=False)
+    """The bytes to write to the socket first, which are normally the whole request."""
     is_head: bool
     """Whether the response is complete as soon as its headers have come."""
     keep_alive: bool
     expect: Statuses
+    """The response statuses that count as success."""
     expect_body: bytes | None = field(default=None, repr=False)
+    """The bytes that a successful response's body must contain, or None to accept any body."""
     withheld: bytes = field(default=b"", repr=False)
     """The end of the request, which is not in `wire` and is sent only when the caller says."""
 
@@ -118,8 +121,11 @@ class Exchange:
     def outcome_of_hang_up(self, *, reset: bool, has_pending_error: bool) -> RequestOutcome:
         """Return how the request ended, now that the server has closed or reset the connection.
 
-        `has_pending_error` is whether a reset followed a normal close. That happens when the server
-        closes the connection without reading all of the request.
+        `reset` is true for a TCP reset, and false for a normal close. `has_pending_error` is
+        whether a reset followed a normal close, as happens if the server had not read the request.
+
+        If no response had begun, return `RESET` or `NO_ANSWER`. Otherwise return `BODY_CUT`, or
+        `OK` for a normal close of a response that has no Content-Length or chunking.
         """
         request = self.request
         if self.begun:

@@ -58,12 +58,16 @@ class TrafficLog:
     requests: list[Request] = field(repr=False)
     """The requests in the order sent, of which the first is the warm-up request."""
     probes: int
-    """How many other requests only asked whether the server was ready yet."""
+    """How many requests were sent while waiting for the server to be ready.
+
+    They are not in `requests`.
+    """
     latency: float
     """The seconds that a request normally takes, on the slowest path if there are several."""
     rate: float
     """The number of new requests a second that was aimed for."""
     pace: Pace
+    """How many requests were not sent, and how late any was, in keeping to `rate`."""
     held: HeldRound | None = field(default=None, repr=False)
     """The requests that were kept unfinished during the shutdown. They are not in `requests`."""
 
@@ -264,8 +268,9 @@ class TrafficGenerator:
     def keep_sending(self, stop_requested_at: float) -> None:
         """Start sending requests in the background while the server stops.
 
-        New connections are made for the routing delay, the time for which a cluster would still
-        route to a terminating pod. Open keep-alive connections are used until the server exits.
+        `stop_requested_at` is the monotonic time at which the pod was asked to stop. From then, new
+        connections are made for `plan.routing_delay` seconds, since a cluster's proxies keep using
+        a terminating pod for a while. Open keep-alive connections are used until the server exits.
         """
         self._senders = [asyncio.create_task(self._keep_routing(stop_requested_at))]
         if self._uses_pool:

@@ -43,7 +43,8 @@ _DENSE_RATE, _DENSE_IN_FLIGHT, _DENSE_FOR = 300, 20, 0.6
 class HeldRound:
     """One batch of requests that were kept unfinished on purpose while a server shut down.
 
-    It also records when they were completed, and whether the server still took new requests then.
+    A very fast server has no request in flight at its stop signal. So lameduck sends part of each
+    of these `requests` before the signal, and the rest after it.
     """
 
     requests: list[Request] = field(default_factory=list)
@@ -55,7 +56,10 @@ class HeldRound:
     If the server had exited by then, this is when it would have sent them.
     """
     was_stopping: bool = False
-    """Whether the server took no new requests by the time the unfinished ones were completed."""
+    """Whether the server had stopped taking new requests when the unfinished ones were completed.
+
+    If it had not, their success says nothing about how it shuts down.
+    """
     occupied_a_worker: bool = False
     """Whether a request with only part of its headers sent was tying up a server worker.
 
@@ -73,7 +77,8 @@ class RequestHolder:
     """Keeps requests to a very fast server unfinished, so that some are in flight at its shutdown.
 
     It delays the end of a request's body or headers, or leaves responses unread, whichever the
-    server is seen to tolerate.
+    server is seen to tolerate. `plan` describes the request, and `route` is the host and port to
+    connect to. The caller completes the future `server_gone` once the server has exited.
     """
 
     def __init__(self, plan: TrafficPlan, route: Route, server_gone: asyncio.Future[None]) -> None:

@@ -18,9 +18,10 @@ _BEHIND_BY_SHARE = 0.02
 
 @dataclass(frozen=True)
 class Pace:
-    """How well the sender kept to its request rate.
+    """How well the load generator kept to its request rate.
 
-    It holds how many requests were planned, how many were not sent, and the longest delay of any.
+    `planned` is how many requests the rate called for, and `unsent` is how many of those were not
+    sent. `worst_lag` is the most seconds by which a request was sent late.
     """
 
     planned: int = 0
@@ -34,7 +35,10 @@ class Pace:
 
 
 def weighted_turns(weights: Sequence[int]) -> Iterator[int]:
-    """Yield positions in `weights` for ever, each in proportion to its weight and evenly spread."""
+    """Yield indexes into `weights` for ever, each in proportion to its weight and evenly spread.
+
+    For example, the weights [2, 1] give 0, 1, 0, 0, 1, 0 and so on.
+    """
     owed = [0] * len(weights)
     while True:
         owed = [due + weight for due, weight in zip(owed, weights, strict=True)]

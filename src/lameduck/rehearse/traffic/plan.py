@@ -62,6 +62,7 @@ class TrafficPlan:
     headers: tuple[tuple[str, str], ...] = field(default=(), repr=False)
     body: bytes | None = field(default=None, repr=False)
     expect: Statuses = field(default_factory=Statuses)
+    """The response statuses that count as success."""
     tls: Tls = field(default_factory=Tls)
     is_stream: bool = False
     """Whether the response is a long-lived stream, which is kept open while the pod stops."""
@@ -93,9 +94,11 @@ class TrafficPlan:
     It is empty if `target`'s path is the only one.
     """
     login: Login | None = None
+    """The request that gets cookies or a token before the test (--login), or None."""
     login_secrets: tuple[str, ...] = field(default=(), repr=False)
     """The password that the login sends, and the token and cookies that it was given."""
     load: LoadPlan | None = None
+    """The user's own load tool to run beside lameduck's requests (--load), or None."""
     samples: int = 0
     """How many more times to ask for each path before the stop, to see how its answers vary."""
 

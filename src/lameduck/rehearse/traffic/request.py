@@ -104,9 +104,10 @@ class Request:
 
     @property
     def unanswered(self) -> bool:
-        """Whether the request got no part of a response. It is false if connecting was refused.
+        """Whether no part of a response has come, although the connection was not refused.
 
-        It is also true until the request ends.
+        That is so for a request that is still in flight, and for one that ended in a reset, a close
+        or a timeout before any response began.
         """
         return self.outcome in (RequestOutcome.RESET, RequestOutcome.NO_ANSWER)
 

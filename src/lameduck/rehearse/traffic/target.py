@@ -76,7 +76,11 @@ class Statuses:
 
 
 def parse_url(url: str) -> Url:
-    """Parse a --url value, which may be only a path, or raise an error that says what is wrong."""
+    """Parse a --url value, or raise an error that says what is wrong with it.
+
+    The value may be only a path, such as `/slow`. The result then has the port 0 and the host
+    `pod.invalid`, which the caller replaces once a manifest or a Service gives the real ones.
+    """
 
     def refuse(problem: str) -> NoReturn:
         shown = redact(url if "://" in url else url.rpartition("@")[2])
@@ -134,7 +138,11 @@ def parse_method(method: str) -> str:
 
 
 def parse_header(header: str) -> tuple[str, str]:
-    """Split "Name: value" in two, and refuse a header that lameduck must set itself."""
+    """Return the name and the value of a header that is written as "Name: value".
+
+    Raise `LameduckError` if it is malformed, or is one that the user may not set: Connection,
+    Content-Length, Transfer-Encoding or Upgrade.
+    """
     found = re.fullmatch(rf"({_TOKEN}):[ \t]*(.*?)[ \t]*", header, re.DOTALL)
     if not found:
         raise LameduckError("a header is written 'Name: value'")
