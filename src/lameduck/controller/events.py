@@ -47,11 +47,13 @@ class Notification(Struct, frozen=True):
 
     about: ObjectRef
     reason: str
+    """The Event's reason, such as `StuckTerminating`."""
     topic: str
     """Notifications with the same object, reason and topic are counted in one Event."""
     occasion: str
     """A key for this occurrence, which is the same for every replica that sees it."""
     note: str
+    """The Event's message."""
     is_warning: bool = True
     uid: str = ""
     """The UID of the object, which is empty if it is not known."""
@@ -86,7 +88,10 @@ def of_termination(record: Termination) -> Notification | None:
 
 
 def of_stuck_pod(pod: Terminating, owner: str | None = None) -> Notification:
-    """Return the notification for a pod that is still Terminating well after its grace period."""
+    """Return the notification for a pod that is still Terminating well after its grace period.
+
+    `owner` is the team that owns the pod, if that is known.
+    """
     held = f" It has stopped, and is held by {listing(pod.held_by)}." if pod.held_by else ""
     note = (
         f"Pod {pod.name} is still Terminating, well after its grace period.{held} To see "
@@ -97,13 +102,19 @@ def of_stuck_pod(pod: Terminating, owner: str | None = None) -> Notification:
 
 
 def of_lost_history(replica: Replica, note: str) -> Notification:
-    """Return the notification for a replica that could not copy another replica's records."""
+    """Return the notification that `replica` could not copy another replica's termination records.
+
+    `note` is the Event's message.
+    """
     about = ObjectRef("Pod", replica.namespace, replica.pod_name)
     return Notification(about, "HistoryNotCopied", note, note, note)
 
 
 def of_action(action: GuardAction, owner: str | None = None) -> Notification:
-    """Return the notification for a guard's action on a pod or a node."""
+    """Return the notification, to be written as an Event, of a guard's action on a pod or a node.
+
+    `owner` is the team that owns the pod, if that is known.
+    """
     meta, is_warning = action.about, action.is_warning or action.result is ActionResult.FAILED
     about = ObjectRef("Pod" if meta.namespace else "Node", meta.namespace, meta.name)
     # Each occasion is an Event of its own, since their notes differ.

@@ -30,11 +30,12 @@ class _Hour:
 
 
 class HourlyCounts(Collector):
-    """The gauges that count terminations and their findings for each hour.
+    """The Prometheus gauges that count pod terminations and their findings for each hour.
 
     An hour is published until its counts have not changed for a day. Beyond 10,000 series, the
     oldest hours are dropped sooner, but never the current hour or the one before it. In each hour,
-    `most_namespaces` namespaces have terminations under their own name, and the rest under `other`.
+    at most `most_namespaces` namespaces get their own series of terminations. The rest are counted
+    together, with the string `other` as their `namespace` label.
     """
 
     def __init__(self, most_namespaces: int, other: str) -> None:

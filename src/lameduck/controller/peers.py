@@ -24,6 +24,7 @@ class Peer:
 
     pod: Pod
     found_at: float
+    """The monotonic time at which this replica first saw the other."""
     position: int | None = None
     """A cursor into the other replica's records, from which the next copy resumes. It is None until
     that replica has sent one, which lameduck 0.1.0 never does."""
@@ -32,7 +33,7 @@ class Peer:
     failure: str = ""
     """Why the latest copy failed, or an empty string if it did not."""
     progress_at: float = -math.inf
-    """When a copy last got further than the ones before it."""
+    """The monotonic time at which copying last made progress, or -inf if it never has."""
     _failures: int = 0
     _due_at: float = -math.inf
     _tried_as: tuple[bool, bool] | None = None
@@ -49,8 +50,8 @@ class Peer:
     def is_due(self, now: float) -> bool:
         """Return whether it is time to copy the other replica's termination records.
 
-        It is at first, when the pause after the last copy is over, and whenever that replica's pod
-        has changed its readiness or begun to terminate since the last copy began.
+        The first copy is due at once. A later one is due at the time that `end_copy` scheduled, or
+        as soon as the other replica's pod changes its readiness or begins to terminate.
         """
         return now >= self._due_at or self._tried_as != (self.pod.is_ready, self.pod.is_active)
 
@@ -80,9 +81,8 @@ class Peer:
     def is_copied(self) -> bool:
         """Whether the other replica's termination records are copied, so that its pod can go.
 
-        One copy is enough, unless it runs lameduck 0.1.0, which exits without waiting to be copied.
-        That needs a second copy, for the terminations that it had yet to record when this replica
-        began to watch.
+        One successful copy is enough. A replica that runs lameduck 0.1.0 needs two, since it exits
+        without waiting to be copied, and the first copy may miss terminations that were under way.
         """
         return self.copies >= (2 if self.is_first_release else 1)
 
@@ -117,10 +117,11 @@ def is_unschedulable(pod: Pod) -> bool:
 
 
 def patience_for(own: Pod, others: Sequence[Pod]) -> float:
-    """Return how long a stopping replica waits for one of `others` to begin copying its records.
+    """Return the seconds for which a stopping replica waits for another to copy its records.
 
-    The result is infinite while another replica is starting, which is then awaited for as long as
-    the grace period allows. `others` are the replicas that could take the records over.
+    `own` is the stopping replica's pod, and `others` are the pods of the replicas that could copy.
+    The result is 2 if `own` is not being deleted, or if none of `others` will stay. Otherwise it is
+    15 if all that stay are ready, and infinite while one is still starting.
     """
     # On the node's network, a replacement may need the very ports that this pod holds.
     staying = [

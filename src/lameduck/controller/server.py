@@ -38,17 +38,16 @@ class Health:
     ) -> None:
         """Update the replica's readiness and liveness. `missing` names the watches that are down.
 
-        `webhooks` are the guards that serve admission webhooks. With none, the replica is ready
-        while no watch is down, and fails liveness after 15 minutes with one down. With some, an
-        unready or restarting replica would let every request through, so it is ready while any of
-        them is serving, and alive while any is watching. At start-up it waits a limited time for
-        all to serve.
+        `webhooks` are the guards that serve admission webhooks. If there are none, a watch that is
+        down makes the replica unready at once, and fails its liveness probe after 15 minutes. If
+        there are some, the replica is ready while any of them is serving, and alive while any is
+        watching. At start-up, it first waits a limited time for all of them to serve.
 
-        `handover` copies termination records between replicas. If it is given, the replica is also
-        unready until it has the others' records, unless no other replica could answer the webhooks.
-        It also turns unready if every node is cordoned, it is the last ready replica and it is
-        delaying no busy pod's removal, so that its PodDisruptionBudget lets the last node be
-        drained.
+        `handover`, which copies termination records between replicas, adds two reasons to be
+        unready. One is that the first copies are unfinished, unless the replica has webhooks and is
+        already ready or has no ready peer. The other is that this is the last ready replica, every
+        node is cordoned, and no busy pod's removal is being delayed. Turning unready then lets the
+        replica be evicted despite its PodDisruptionBudget.
         """
         self.missing = missing
         is_ready = self._can_serve(webhooks, handover) if webhooks else not missing

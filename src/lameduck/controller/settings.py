@@ -29,7 +29,8 @@ class ControllerSettings:
 
     db: Path
     backup_db: Path | None
-    """A second database for the newest records, which outlasts `db`, or None to keep none."""
+    """A small second database with the newest records, from which `db` is refilled if it is lost.
+    None keeps no backup."""
     retention: float | None
     """The seconds for which records are kept, or None to keep the database's own setting."""
     namespace: str | None
@@ -40,7 +41,7 @@ class ControllerSettings:
     shares_history: bool
     """Whether `lameduck history` and `lameduck why` may read the records through a port-forward."""
     handover: HandoverSettings | None
-    """This is None if the replica copies no records from others."""
+    """How to find the replicas whose records this one copies, or None to copy from none."""
     stuck_after: float
     """The seconds past its deadline after which a Terminating pod counts as stuck."""
     routing: RoutingOptions

@@ -19,7 +19,11 @@ BACKUP_BYTES = 40 << 20
 
 
 class Storage(NamedTuple):
-    """The controller's open databases. `backup` is None if there is only one."""
+    """The controller's open databases of pod termination records.
+
+    `store` is the main one. `backup` keeps a copy of the newest records, from which to refill
+    `store`, and is None if there is no second database.
+    """
 
     store: Store
     backup: Store | None = None

@@ -19,9 +19,10 @@ _ANSWERS_WITHIN = 10.0
 
 
 class Webhook:
-    """Posts notifications to the user's URL, one at a time, from a bounded queue.
+    """Posts notifications to a URL that the user gave, such as Slack's, one at a time.
 
-    `on_end` is called for each message, with None if it arrived, and otherwise with the reason.
+    `cluster` is the cluster's name, which is sent in each message. `on_end` is called once for each
+    message: with None if it was delivered, and otherwise with the reason why it was not.
     """
 
     def __init__(self, url: str, cluster: str, on_end: Callable[[str | None], None]) -> None:

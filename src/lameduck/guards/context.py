@@ -58,7 +58,8 @@ class GuardAction(Struct, frozen=True):
     """The reason of the action's Event, such as `DeletedForNodeShutdown`."""
     message: str
     occasion: str = ""
-    """A key that distinguishes repeats of a reason, and that every replica derives alike."""
+    """A key that tells apart separate actions with the same object and reason, such as the time at
+    which a delay began. Every replica must give the same key for the same action."""
     is_warning: bool = False
 
 

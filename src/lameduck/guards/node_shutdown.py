@@ -27,8 +27,8 @@ class NodeShutdownGuard:
     """Deletes the pods that a Service routes to, on each node that reports a graceful shutdown.
 
     It deletes only ready pods whose priority is under `below_priority` and whose grace period is
-    not 0. They must belong to a ReplicaSet and not have opted out, or to a StatefulSet and have
-    opted in, with the annotation `lameduck/node-shutdown`.
+    not 0. A ReplicaSet's pod can opt out with the annotation `lameduck/node-shutdown: skip`. A
+    StatefulSet's pod must opt in with `lameduck/node-shutdown: delete`. Other pods are left alone.
     """
 
     def __init__(self, context: GuardContext, below_priority: int = SYSTEM_CRITICAL) -> None:

@@ -22,10 +22,11 @@ class OptedInNamespaces:
         self.informer = guard.informers.informer_for(query, Object)
 
     def may_guard(self, namespace: str) -> bool:
-        """Return whether the guard may act in a namespace, if that has opted in.
+        """Return whether the guard is allowed to act in a namespace, without checking its label.
 
-        Use this for an admission request: the API server has matched the label already, and it
-        may have seen a new label before this cache has.
+        It is not allowed in `kube-system`, in the controller's own namespace, or outside the one
+        namespace to which the controller may be limited. Use this for an admission request, since
+        the API server has already matched the opt-in label and this cache may be behind.
         """
         never = (NEVER_GUARDED, self._guard.replica.namespace)
         return self._guard.namespace in (None, namespace) and namespace not in never

@@ -122,7 +122,7 @@ class RelatedCache:
         self._warned_of: set[Resource] = set()
         self.has_listed = asyncio.Event()
         self.has_seen_a_balancer = False
-        """Whether the cluster has had a cloud load balancer that sends straight to pods."""
+        """Whether a cloud load balancer that sends traffic directly to pod IPs has been seen."""
         self.is_watching = False
         """Whether the watch of Services is running. While it is not, their cache grows stale."""
 

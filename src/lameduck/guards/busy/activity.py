@@ -24,9 +24,10 @@ class ProbeResult(Struct, frozen=True):
 
     state: Busyness
     why: str = ""
-    """Why the pod gave no answer, in words that never quote the pod."""
+    """Why the probe failed, or an empty string. It never includes the pod's response body."""
     takes_no_work: bool = False
-    """Whether the pod was paused by this very request, or is not running."""
+    """Whether the pod cannot start a job now, because this probe asked it not to or because it is
+    not running."""
     refuses_pause: bool = False
     """Whether the pod answered 403 to a request that it take no new job for now."""
 
@@ -51,7 +52,7 @@ class ProbeHistory:
     def __init__(self) -> None:
         self.last: ProbeResult | None = None
         self.silent_since: float | None = None
-        """When a pod that is not known to be busy stopped answering."""
+        """When the pod stopped answering, or None if it answers or is known to be busy."""
         self._asked_at = 0.0
         self._busy_at_restart: int | None = None
         self._idle_since, self._idle_readings = 0.0, 0

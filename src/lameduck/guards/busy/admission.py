@@ -32,7 +32,10 @@ PodKey = tuple[str, str]
 
 
 class AdmissionHandler:
-    """Decides whether to allow a pod's delete or eviction, or to refuse it and hold the pod."""
+    """Allows a pod's delete or eviction, or refuses it until the pod has finished its job.
+
+    `reconciler_of` takes a pod's UID, and returns the object that probes that pod.
+    """
 
     def __init__(self, context: BusyContext, reconciler_of: Callable[[str], PodReconciler]) -> None:
         self._context, self._reconciler_of = context, reconciler_of

@@ -63,12 +63,12 @@ def is_kubernetes_itself(user: str) -> bool:
 
 
 def cannot_wait(user: str, pod: WorkerPod, node: CachedNode | None, hold: Hold | None) -> bool:
-    """Return whether a pod's delete must be allowed even if the pod is busy.
+    """Return whether `user`'s delete of a pod must be allowed even if the pod is busy.
 
-    That is so only if `user` is a service account, and either the scheduler has preempted the pod
-    or a node autoscaler is deleting the pods of a node that it is removing. The node then goes in
-    any case, so a refusal would only cost the pod its grace period. An autoscaler is known by its
-    name, or by its earlier eviction in `hold`.
+    That is so only if `user` is a service account, and either the scheduler has preempted the pod,
+    or `user` is a node autoscaler and the pod's `node` is being removed. A user counts as an
+    autoscaler if it has a known autoscaler's name, or if `hold`, the record of the pod's delayed
+    removal, shows that the same user has tried to evict the pod.
     """
     eviction = hold.requests.get(RemovalKind.EVICTION, hold.lapsed_request) if hold else None
     has_been_evicting = eviction is not None and eviction.by == user
@@ -105,12 +105,12 @@ def removes_the_pod_itself(kind: RemovalKind, request: RemovalRequest) -> bool:
 
 
 def may_yet_move_on(kind: RemovalKind, request: RemovalRequest, now: float) -> bool:
-    """Return whether a client whose eviction of a pod was refused may settle for another pod.
+    """Return whether a client whose eviction of a pod was refused may evict another pod instead.
 
-    That stays possible until the client asks for this pod again. A client that is not a service
-    account, and has tried no other pod, is taken to want this one after 3.5 s. The answer is False
-    for a delete, and for a node drain. While it is True, the guard takes no step that cannot be
-    undone, such as evicting the pod.
+    While this is True, the guard does nothing to the pod that cannot be undone. It turns False when
+    the client asks for the same pod again. It also turns False 3.5 s after the request if the
+    client is not a service account and has tried no other pod. It is always False for a delete, and
+    for an eviction by a node drain.
     """
     if kind is not RemovalKind.EVICTION or not request.one_at_a_time or request.interval:
         return False

@@ -172,9 +172,9 @@ class GuardedCluster:
             await removal.delete(self._client, pod, grace=grace, if_unchanged=True)
 
     async def evict(self, pod: Meta, grace: int | None) -> None:
-        """Evict a pod, and do nothing if the eviction is refused for now or the pod is gone.
+        """Evict a pod, and do nothing if it is gone or the API server answers 429, as for a PDB.
 
-        `grace` overrides the pod's own grace period unless it is None.
+        `grace` is the grace period in seconds, or None for the pod's own.
         """
         with ignoring_status(*removal.ALREADY_GONE, 429):
             await removal.evict(self._client, pod, grace=grace)

@@ -29,13 +29,15 @@ MetadataPatch = dict[str, dict[str, str | None]]
 
 
 def metadata_patch(pod: Meta, hold: Hold | None, label: StateLabel | None = None) -> MetadataPatch:
-    """Return the patch that sets a pod's `lameduck/hold`, `lameduck/state` and deletion cost.
+    """Return the patch of the labels and annotations that the busy-pods guard keeps on a pod.
 
-    The patch is empty if the pod has them already. `hold` is stored in the annotation
-    `lameduck/hold`, which None removes. The label `lameduck/state` becomes `held` or `free` if
-    there is a hold that has not lapsed. Otherwise it becomes `label` or, if that is None, `lapsed`
-    with a hold and absent without one. The `pod-deletion-cost` annotation follows from the label,
-    but a cost that someone else has set is left alone.
+    `hold`, the record of the pod's delayed removal, is stored in the annotation `lameduck/hold`.
+    None removes that annotation. The patch is empty if nothing needs to change.
+
+    While the hold is in force, the label `lameduck/state` is `held`, or `free` once the pod may go.
+    Otherwise the label is `label`, such as `busy`. If `label` is None too, the label is `lapsed` on
+    a pod with a hold, and is removed from any other. The `pod-deletion-cost` annotation is set to
+    match the label, unless someone else has set it.
     """
     if hold and hold.is_in_force:
         label = StateLabel.FREE if hold.state is HoldState.FREE else StateLabel.HELD

@@ -80,18 +80,21 @@ class HoldQueue:
         return self._active_of.get(owner_uid, 0)
 
     def has_held_sibling(self, pod: WorkerPod) -> bool:
-        """Return whether any pod of this pod's owner is held, including this pod itself."""
+        """Return whether the guard is delaying the removal of any pod with the same owner as `pod`.
+
+        `pod` itself counts. Return False if it has no owner.
+        """
         return bool(pod.owner_uid) and pod.owner_uid in self._held_of
 
     def others_held(self, pod: WorkerPod) -> Iterator[QueuedPod]:
-        """Yield the other held pods of the pod's namespace."""
+        """Yield the other pods in `pod`'s namespace whose removal the guard is delaying."""
         held = self._by_namespace.get(pod.metadata.namespace, {})
         return (each for uid, each in held.items() if uid != pod.metadata.uid)
 
     def ahead_of(self, pod: WorkerPod) -> Iterator[QueuedPod]:
-        """Yield the held pods of the same namespace that come before `pod` in the queue.
+        """Yield the pods in `pod`'s namespace whose delayed removal comes before that of `pod`.
 
-        If `pod` is not held itself, all of them do.
+        If `pod` is not in the queue, yield every pod of its namespace that is.
         """
         if not (own := self.held.get(pod.metadata.uid)):
             return self.others_held(pod)
@@ -107,10 +110,11 @@ class HoldQueue:
         return (each for _, each in self._recently_removed(now))
 
     def has_missed_a_removal(self, pod: WorkerPod, now: float) -> bool:
-        """Return whether the pod's workload may have lost a pod unseen in the last 10 s.
+        """Return whether the watch may have missed the recent removal of a pod of `pod`'s workload.
 
-        It may have if a list of pods, at start-up or after a gap in the watch, showed an unknown
-        pod of that workload which was created or deleted in the 10 s before the Unix time `now`.
+        Pods are listed at start-up and after a gap in the watch. The answer is True if such a list
+        showed a previously unknown pod of the workload that was created or deleted in the 10 s
+        before the Unix time `now`.
         """
         return now < self._missed.get(workload_of(pod.metadata), 0.0) + PASS_ENDS_WITHIN
 

@@ -124,11 +124,11 @@ class HoldReconciler:
     async def judge_requests(
         self, pod: WorkerPod, hold: Hold
     ) -> tuple[set[RemovalKind], set[RemovalKind]]:
-        """Sort the delete and eviction that wait in a pod's hold into those to keep and to drop.
+        """Return which of a pod's delayed removal requests are still wanted, and which are not.
 
-        Return the kinds that their callers still want, and then the kinds that they no longer want.
-        A request that only cached objects show to be unwanted is in neither set for the first 2 s,
-        since a cache may be behind.
+        Each request in `hold` is named by its kind, such as `EVICTION`. The first set has those
+        that their senders still want, and the second has those to drop. A request that looks
+        unwanted only in cached objects is in neither set for 2 s, since a cache may be behind.
         """
         now = self._context.clock.monotonic()
         statuses = {}

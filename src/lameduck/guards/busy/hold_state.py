@@ -30,13 +30,19 @@ _JOB_IS_OVER = (ReleaseReason.IDLE, ReleaseReason.QUIET)
 
 
 class HoldEvent(StrEnum):
-    """Something that can change a hold's state. The values label the diagram in the docs."""
+    """Something that can change the state of a hold, the record of a pod's delayed removal.
+
+    The values label the arrows of the state diagram in docs/architecture.md.
+    """
 
     REQUESTED = "a removal is requested"
     ENDED = "idle, released, silent or at the limit"
+    """The pod may go: it is idle, a user let it go, it does not answer, or its time is up."""
     BUSY = "busy"
     CALLED_OFF = "no request stands"
+    """Nobody wants the pod removed any more."""
     CALLED_OFF_TOO_LATE = "no request stands, and it has retired"
+    """Nobody wants the pod removed any more, but it has been told never to take another job."""
     RESTARTED = "a container restarts"
     FORGOTTEN = "the lapse is old"
 
@@ -122,7 +128,8 @@ class HoldMachine:
     def on_observation(self, hold: Hold, seen: PodObservation, now: float) -> Hold:
         """Return a pod's hold, the record of its delayed removal, updated with a probe's result.
 
-        The hold is marked as ended only if the pod may now be removed.
+        If the pod may now be removed, as when it is idle or the delay has reached its limit, the
+        returned hold is in the state FREE and its `ending` says why.
         """
         if any(n not in (None, seen.restarts) for n in (hold.restarts, hold.retired_at_restart)):
             hold = self._after_restart(hold, seen, now)

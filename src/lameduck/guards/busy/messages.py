@@ -30,7 +30,10 @@ JUST_STARTED = AdmissionResponse(
 def refusal_for_hold(
     kind: RemovalKind, pod: Meta, hold: Hold, history: ProbeHistory
 ) -> AdmissionResponse:
-    """Return the refusal for a held pod, which says why it is held and how to release it."""
+    """Return the admission response that refuses a pod's removal because it may be in a job.
+
+    Its message says what the pod's probes (`history`) showed, and how a user can let the pod go.
+    """
     why = history.last.why if history.last else ""
     state = {
         Activity.UNKNOWN: f"cannot be asked whether it is busy ({why})",
@@ -120,10 +123,11 @@ class HoldEvents:
         self.once(pod, "PodHeld", text, occasion, warn=False)
 
     def changed(self, pod: WorkerPod) -> None:
-        """Record an Event if the pod's hold shows that it may now go, or that nobody wants it gone.
+        """Record an Event if a pod whose removal was delayed may now go, or no longer has to go.
 
-        The Event for the latter, `HoldLapsed`, needs this replica to have recorded the `PodHeld`
-        Event for the same hold. A pod with no hold gets no Event.
+        The Event that it no longer has to go, `HoldLapsed`, is recorded only by a replica that
+        recorded `PodHeld` when the delay began. Nothing is recorded for a pod without the
+        annotation `lameduck/hold`.
         """
         if not (hold := holds.hold_on(pod.metadata)):
             return

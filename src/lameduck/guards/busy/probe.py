@@ -27,7 +27,10 @@ _LONGEST_REPLY, _LONGEST_EXPOSITION = 4096, 4 << 20
 
 
 class NotDeliveredError(LameduckError):
-    """The pod certainly did not act on the request, so it is safe to send it again."""
+    """An HTTP request to a pod certainly had no effect, so it is safe to send it again.
+
+    Either the pod could not be reached, or it answered with a status other than 2xx.
+    """
 
 
 class _ForbiddenError(NotDeliveredError):

@@ -253,11 +253,11 @@ async def full_pdb(
 
 
 def siblings_ahead(context: BusyContext, pod: WorkerPod) -> list[QueuedPod]:
-    """Return the pods with the same owner that are ahead of `pod` in the queue of delayed removals.
+    """Return the pods with the same owner whose delayed removal comes before that of `pod`.
 
-    That queue lists the pods whose delete or eviction lameduck has put off because they were busy.
-    A pod that was told to take no more jobs stays in it even if nobody wants it removed any more,
-    but is left out here from ten minutes after its delay's time limit.
+    A removal is delayed while its pod is busy. A pod that has been told never to take another job
+    still has to go, so it counts even if nobody requests its removal any more. It stops counting
+    ten minutes after the time limit of its delay.
     """
     ahead = _still_queued(context, context.cluster.queue.ahead_of(pod))
     return [each for each in ahead if each.pod.owner_uid == pod.owner_uid]

@@ -20,7 +20,10 @@ _TEMPLATE_PATHS = {"Pod": (), "CronJob": ("spec", "jobTemplate", "spec", "templa
 
 
 class Change(Struct, frozen=True):
-    """An object as it would be stored, and as it is stored now. It may hold environment values."""
+    """The new and old versions of an object that an admission request creates or updates.
+
+    They may contain the values of environment variables, which can be secrets.
+    """
 
     new: Json
     old: Json | None = None
@@ -97,7 +100,11 @@ def pod_labels_of(workload: Json) -> dict[str, str]:
 
 
 def label_selector(kind: str, selector: Any) -> LabelSelector | None:
-    """Return the `spec.selector` of an object of this kind, or None if it selects no pod."""
+    """Parse `selector`, the `spec.selector` of an object of this `kind`, such as `Service`.
+
+    Return None if the selector is missing, or is a Service's and empty, since it then selects no
+    pod.
+    """
     if kind == "Service":
         return LabelSelector(selector) if selector else None
     return None if selector is None else msgspec.convert(selector, LabelSelector)

@@ -37,7 +37,8 @@ class PolicyFindings(Struct, frozen=True):
 def run_rules(runner: RuleRunner, objects: Sequence[Json]) -> RuleResults:
     """Run the rules on objects from the API server, as `check --cluster` does.
 
-    A malformed `lameduck/drain-time` is left out, since it would keep every rule from running.
+    A malformed `lameduck/drain-time` annotation is ignored, since it would otherwise keep every
+    rule from running.
     """
     cautious = [with_unread_variables(_without_bad_drain_times(each)) for each in objects]
     return runner.run(load_objects("admission", Origin.CLUSTER, cautious))

@@ -36,10 +36,11 @@ _CAUSE = "LameduckPolicy"
 
 
 class PolicyGuard:
-    """Warns of the findings in what is applied, and refuses a workload that brings a new error.
+    """An admission webhook that runs the rules of `check` on objects as they are applied.
 
-    `runner` has the user's settings for `check`. `auto_fix` is the name of the auto-fix guard's
-    MutatingWebhookConfiguration, which is empty if that guard is off.
+    It returns the findings as warnings, and can refuse a workload that adds an error. `runner` runs
+    the rules with the user's settings. `auto_fix` is the name of the auto-fix guard's
+    MutatingWebhookConfiguration, or is empty if that guard is off.
     """
 
     def __init__(self, guard: GuardContext, runner: RuleRunner, auto_fix: str = "") -> None:

@@ -28,10 +28,12 @@ _ErrorKey = tuple[str, str | None]
 def new_errors(change: Change, faults: Sequence[Fault], runner: RuleRunner) -> list[Fault]:
     """Return the errors among `faults` that a create or an update adds to a pod template.
 
-    A rollback must never be refused, so return none if the change might be one and there is no
-    revision history to check: a restore from a backup, or an update of a CronJob, a ReplicaSet, or
-    a workload that keeps no revisions. A bare Pod may ignore its stop signal, as a debugging pod or
-    a CI agent that runs `sleep` does.
+    A rollback must never be refused, so the result is empty if the change might be a rollback and
+    there is no revision history to check. That covers a restore by Velero, and an update of a
+    CronJob, a ReplicaSet, or a workload that keeps no revisions.
+
+    For a bare Pod, the error that it ignores its stop signal is left out, since debugging pods and
+    CI agents often run `sleep`.
     """
     errors = [e for e in faults if e.level is Severity.ERROR and e.manifest.ref == change.ref]
     if change.ref.kind == "Pod":

@@ -14,9 +14,11 @@ _SHORTEST_VALUE = 4
 
 
 def with_unread_variables(found: Json) -> Json:
-    """Return the object with an unknown value for each `${NAME:-default}` that `envFrom` may set.
+    """Return the workload `found` with the variables that `envFrom` might set marked as unknown.
 
-    The rules would otherwise trust the default, since the guard reads no ConfigMap.
+    If a container has `envFrom`, and its command or a hook uses `${NAME:-default}`, it gets an
+    `env` entry for NAME whose value cannot be read, unless it has an entry already. The guard reads
+    no ConfigMap or Secret, so the rules would otherwise assume that the default applies.
     """
 
     def changed(container: Json) -> Json:
@@ -37,9 +39,11 @@ def _code_of(container: Json) -> str:
 
 
 def without_values(fault: Fault) -> Fault:
-    """Return the fault with `$NAME` wherever it quotes a variable that a command or a hook uses.
+    """Return the fault with `$NAME` in place of any environment variable's value in its text.
 
-    A rule names the program that `sh -c "$NAME"` runs, and warnings end up in the logs of CI.
+    A fault's message or cure can quote such a value, such as the program that `sh -c "$NAME"` runs,
+    and admission warnings end up in CI logs. Only the variables that a command or a hook uses,
+    directly or through another variable, are hidden.
     """
     spec = pod_template_of(fault.manifest.data).get("spec") or {}
     names: dict[str, str] = {}

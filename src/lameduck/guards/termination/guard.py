@@ -27,7 +27,11 @@ _NOT_OURS = (MessageKind.UNRELATED, MessageKind.POISON, MessageKind.FOREIGN)
 
 
 class TerminationGuard:
-    """Drains a node when its cloud announces a termination or maintenance of its instance."""
+    """Drains a node when its cloud announces a termination or maintenance of its instance.
+
+    `source` delivers the cloud's announcements. `unreachable_timeout` is the seconds for which a
+    drain waits for the pods of an unreachable node.
+    """
 
     def __init__(
         self, guard: GuardContext, source: notices.NoticeSource, unreachable_timeout: float

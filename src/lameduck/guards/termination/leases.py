@@ -112,10 +112,11 @@ class LeaseStore:
         return await self._update_notices(node, instance, added)
 
     async def settle(self, lease: TerminationLease, ids: Container[str]) -> None:
-        """Mark the termination notices with these IDs as handled, and remove them from the Lease.
+        """Record that the node has been drained for the termination notices with these IDs.
 
-        A notice whose instance may start again is marked but not removed, so that its node can be
-        uncordoned when the instance returns.
+        Each such notice is removed from the Lease, unless its instance may start again. In that
+        case the notice is kept with `is_settled` set, so that the node can be uncordoned when the
+        instance returns.
         """
 
         def settled(notices: Notices) -> Notices:
@@ -125,9 +126,9 @@ class LeaseStore:
         await self._update_notices(lease.node, lease.instance, settled)
 
     async def close(self, lease: TerminationLease) -> None:
-        """Remove the termination notices in `lease`, a copy read earlier, from the cluster's Lease.
+        """Remove all the termination notices that `lease` lists from the Lease in the cluster.
 
-        A notice that was added after the copy was read stays. The Lease is deleted if none is left.
+        A notice that was added since `lease` was read stays. The Lease is deleted if none is left.
         """
         ids = {each.id for each in lease.notices}
         await self._update_notices(
@@ -272,7 +273,10 @@ class LeaderElector:
         return False
 
     async def release(self, lease: Lease | None) -> None:
-        """Release a Lease at shutdown, so that the next holder need not wait for its expiry."""
+        """Give up a Lease at shutdown, so that the next holder need not wait for its expiry.
+
+        Do nothing if `lease` is None or this replica is not its holder. A failure is ignored.
+        """
         if lease and lease.spec.holder_identity == self._identity:
             with contextlib.suppress(LameduckError, TimeoutError):
                 async with asyncio.timeout(_RENEW_EVERY):

@@ -24,11 +24,13 @@ class TerminationHook(Struct, frozen=True):
     at: float
     """The Unix time at which the cloud began to wait."""
     group: str
+    """The name of the instance's group, such as an Auto Scaling group, which has the hook."""
     name: str
     token: str
     """The secret with which the source identifies this hook to its cloud. It is never shown."""
     is_for_reuse: bool = False
-    """Whether the instance is only being put aside or rebuilt, and may come back."""
+    """Whether the instance may come back, as when it goes to a warm pool or gets a new root
+    volume."""
 
 
 class HookEndedError(LameduckError):
@@ -47,17 +49,17 @@ class TerminationNotice(Struct, frozen=True, kw_only=True):
     id: str
     deadline: float
     hook: TerminationHook | None = None
-    """The hook to answer after the drain, or None if the cloud does not wait."""
+    """The lifecycle hook to complete after the drain, or None if the cloud does not wait."""
     heartbeat_timeout: float = 0.0
     """The seconds for which the hook waits without a heartbeat, or 0 if there is no hook."""
     retains: bool = False
-    """Whether the cloud keeps the instance if the hook is abandoned."""
+    """Whether the cloud keeps the instance if lameduck completes the hook with ABANDON."""
     may_return: bool = False
-    """Whether the instance is only being stopped or put aside, and may run again."""
+    """Whether the instance may run again, as when it is only stopped or goes to a warm pool."""
     is_settled: bool = False
     """Whether the drain is over, and the notice is kept only until the instance returns."""
     stopped_at: float | None = None
-    """When the instance began to stop, if it had already when the notice was sent."""
+    """The Unix time at which the instance began to stop, or None if the notice came before that."""
 
 
 class QueueMessage(Struct, frozen=True):
@@ -69,8 +71,10 @@ class QueueMessage(Struct, frozen=True):
     id: str
     body: str
     receipt: str = ""
+    """The handle by which this delivery is acknowledged, such as an SQS receipt handle."""
     sent_at: float = 0.0
     deliveries: int = 1
+    """How many times the queue has delivered the message, including this time."""
 
 
 class MessageKind(StrEnum):
@@ -102,7 +106,8 @@ class MessageResult(Struct, frozen=True):
     kind: MessageKind
     detail: str = ""
     is_shared: bool = False
-    """Whether the message is also about an instance that is no node of this cluster."""
+    """Whether the message is also about an instance outside this cluster, and so must stay in the
+    queue for other consumers."""
 
 
 class InstanceTermination(Struct, frozen=True):

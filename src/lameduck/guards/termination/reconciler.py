@@ -46,6 +46,7 @@ class TerminationContext(Struct, frozen=True):
     source: notices.NoticeSource
     leases: LeaseStore
     drains: SharedState
+    """The state that this replica's drains share, such as which nodes are being drained."""
     drain_options: DrainOptions
 
     @property

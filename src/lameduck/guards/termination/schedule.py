@@ -34,7 +34,7 @@ class MaintenancePhase(StrEnum):
     WAITING = "waiting"
     CORDONED = "cordoned"
     ENDED = "ended"
-    """The change is kept until its window ends, so that a repeated message cannot restart it."""
+    """The maintenance stays stored until its end time, so a repeated message cannot restart it."""
 
 
 class Maintenance(Struct, frozen=True, kw_only=True):
@@ -49,7 +49,8 @@ class Maintenance(Struct, frozen=True, kw_only=True):
     boot_id: str
     """The node's boot ID when the maintenance was announced, by which a reboot is noticed."""
     code: str
-    """The cloud's name for the kind of change, in capitals."""
+    """The cloud's name for the kind of maintenance, such as
+    `AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED`."""
     announced_at: float
     starts_at: float
     ends_at: float
@@ -60,7 +61,8 @@ class Maintenance(Struct, frozen=True, kw_only=True):
     workloads: tuple[str, ...] = ()
     """While the node is cordoned, this names the workloads that had a pod on it."""
     waits_until_near: bool = False
-    """Whether an early drain was undone, so the next waits until two hours before the start."""
+    """Whether the node was drained early and then uncordoned again. It is then not drained again
+    until two hours before `starts_at`."""
 
     @property
     def node(self) -> Meta:

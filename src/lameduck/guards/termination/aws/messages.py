@@ -47,7 +47,9 @@ class SpotInterruption(Struct, frozen=True):
 
     instance: str
     at: float
+    """The Unix time of the warning."""
     action: str
+    """What EC2 will do: `stop`, `hibernate` or `terminate`."""
 
     @property
     def deadline(self) -> float:
@@ -60,7 +62,9 @@ class StateChange(Struct, frozen=True):
 
     instance: str
     at: float
+    """The Unix time of the event."""
     state: str
+    """The new state: `stopping`, `stopped`, `shutting-down` or `terminated`."""
 
     @property
     def may_return(self) -> bool:
@@ -76,6 +80,7 @@ class ScheduledChange(Struct, frozen=True, kw_only=True):
 
     arn: str
     code: str
+    """The event's `eventTypeCode`, such as `AWS_EC2_INSTANCE_RETIREMENT_SCHEDULED`."""
     at: float
     """The Unix time of this announcement. The maintenance is between `starts_at` and `ends_at`."""
     starts_at: float
