@@ -39,16 +39,24 @@ _NOT_READ = InstalledAutoFix(None)
 
 
 class AutoFixReader:
-    """Reads the cluster's auto-fix guards again, when what was read of them has grown old."""
+    """Reads the MutatingWebhookConfigurations of lameduck's auto-fix guard, and caches them.
+
+    They show whether the guard, which adds a preStop sleep or a longer grace period to new pods, is
+    installed, and with which settings.
+    """
 
     def __init__(self, client: Client) -> None:
         self._client, self._read_at = client, -_READ_AGAIN_AFTER
         self._guards = _NOT_READ
         self.configuration = ""
-        """The one MutatingWebhookConfiguration to read, or empty to read them all."""
+        """The name of the one MutatingWebhookConfiguration to read, or empty for all of them."""
 
     async def current(self) -> InstalledAutoFix:
-        """Return the guards, with no Namespace. They count as unknown if they cannot be read."""
+        """Return the auto-fix guard's webhook configurations, which are cached for 30 s.
+
+        If they cannot be read within 2 s, the result's `configurations` is None. Its `namespaces`
+        is always empty, so the caller must add the labels of any Namespace that it asks about.
+        """
         if time.monotonic() >= self._read_at + _READ_AGAIN_AFTER:
             self._guards = _NOT_READ
             with contextlib.suppress(LameduckError, TimeoutError):
@@ -66,10 +74,15 @@ def with_guard_advice(
     related: RelatedObjects,
     guards: InstalledAutoFix,
 ) -> tuple[Finding, ...]:
-    """Return a stop's findings, with the guard's part in those that a sleep or more grace cures.
+    """Return a stop's findings, with their advice adjusted for lameduck's auto-fix guard.
 
-    A fault that the guard cures in new pods gets a restart as its cure, unless the guard is known
-    not to be working. Nothing changes for a pod that the kubelet stopped without a delete.
+    The guard adds a preStop sleep or a longer grace period to new pods. If this pod lacked a fix
+    that would cure a finding, the advice becomes to restart the workload, unless the guard is known
+    not to be working. If the pod had the guard's fixes and they were not enough, the evidence says
+    so. Nothing changes for a pod that ended without being deleted.
+
+    `related` holds the cluster's Services and Namespace labels, and `guards` the guard's webhook
+    configurations.
     """
     meta = evidence.pod.metadata
     curable = _CURED_BY_A_SLEEP | CURED_BY_MORE_GRACE

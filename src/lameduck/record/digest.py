@@ -153,11 +153,12 @@ def recorded_clusters(store: Store) -> set[ClusterName]:
 
 
 def merged_sample(parts: Sequence[StopDigest]) -> tuple[int, list[Termination]]:
-    """Merge the summaries that several histories have of one workload's stops.
+    """Merge the summaries that several history databases have of one workload's stops.
 
-    Return the number of clean stops since the latest faulty one, and the union of their sample
-    records, newest first. The histories may hold the same stops, so the number is not a sum. It is
-    the largest among those that know of the latest fault, or among all if there was no fault.
+    Return the number of clean stops since the latest faulty one, and the union of the summaries'
+    sample records, newest first. The databases may hold the same stops, so their counts are not
+    added. The largest count is taken, from the summaries that include the latest faulty stop, or
+    from all if no stop was faulty.
     """
     records: dict[StopKey, Termination] = {}
     for record in (record for each in parts for record in each.sample):

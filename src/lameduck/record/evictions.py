@@ -30,12 +30,13 @@ def eviction_message(evidence: Evidence) -> str | None:
 
 
 def eviction_grace(evidence: Evidence, stops: Sequence[ContainerStop]) -> int | None:
-    """Return the grace period that the kubelet gave a pod which it evicted itself: 1 s, or None.
+    """Return 1 if the kubelet evicted this pod with a grace period of only 1 s, or else None.
 
-    None means that the pod may have had longer, so the grace period in its spec should be assumed.
-    That is so if the pod was also deleted, if the kubelet is older than 1.30, or if a container in
-    `stops` ran for longer than 1 s allows, as under a soft eviction threshold. But from 1.31, a pod
-    that exceeded its own storage limit and was not deleted always had 1 s.
+    Call this for a pod that the kubelet itself evicted, as under node pressure. None means that the
+    pod may have had longer, so the grace period in its spec should be assumed. That is so if the
+    pod was also deleted, or if the kubelet is older than 1.30. It is also so if a container in
+    `stops` ran for too long to have had only 1 s, as under a soft eviction threshold, except that
+    from 1.31 a pod that exceeds its own storage limit always gets 1 s.
     """
     version = evidence.machine.version or _MENDED_IN_ALL
     if evidence.deletion or version < _MENDED_IN_SOME:

@@ -87,14 +87,18 @@ class OwnerScale(Struct, frozen=True, gc=False):
 
 
 class EventTime(Struct, frozen=True, gc=False):
-    """When one step of a stop happened, by the cluster's clock and by lameduck's own."""
+    """When one step of a stop happened, such as a pod's deletion or the kubelet's Killing Event."""
 
     at: float
-    """This is the Kubernetes timestamp, which has only whole seconds."""
+    """This is the Unix time by the cluster's clock, which has only whole seconds."""
     seen_at: float | None
-    """This is when the watch delivered the step, or None if the step was only listed later."""
+    """This is lameduck's own time when a watch delivered the news, or None if a list did."""
     restart_reason: str = ""
-    """For a container's restart, this is `liveness`, `startup`, `definition` or `resize`."""
+    """This is why the kubelet restarted the container, or is empty if the step is no restart.
+
+    It is `liveness` or `startup` for a failed probe, `definition` for a change to the container's
+    spec, or `resize` for a change to its resources.
+    """
 
 
 class PodEvents(Struct):
@@ -136,9 +140,9 @@ class PodEvents(Struct):
     def may_be_rate_limited(self, at: float) -> bool:
         """Return whether the kubelet's rate limit may have dropped an Event about this pod.
 
-        `at` is the Unix time at which the Event would have been sent. The result is true if the
-        pod's containers have had about 20 Warnings more than the one every five minutes that the
-        limit refills, the last of them under five minutes before `at`.
+        `at` is the Unix time at which the Event would have been sent. The kubelet allows each pod a
+        burst of 25 Events, and then one every five minutes. The result is true if the pod's
+        Warnings have nearly used up that burst, and the last came under five minutes before `at`.
         """
         series = self.warnings.values()
         if not series or at - max(last for _, _, last in series) >= _SPAM_PERIOD:

@@ -81,26 +81,34 @@ class Checkpoint(Struct, frozen=True):
 
 
 class PeerCopy(Struct, frozen=True):
-    """A replica's confirmation that it has this server's records. Times are `time.monotonic`'s."""
+    """How much of this replica's history the controller's other replicas are known to hold.
+
+    Both times are values of `time.monotonic`.
+    """
 
     as_of: float
-    """It has every record that was stored before this time."""
+    """Another replica has copied every record that was stored here before this time."""
     watching_since: float
-    """It has seen for itself every stop that began after this time."""
+    """Another replica has been watching pods since this time, and records later stops itself."""
 
 
 class HistoryServer:
-    """Serves the records of a history database, and notes which of them other replicas have.
+    """A TCP server that answers queries for the records in the controller's history database `db`.
 
-    With `admits`, only a replica whose token passes that check gets an answer.
+    Its clients are commands such as `history --cluster`, and the controller's other replicas, which
+    copy the records. If `admits` is given, it is called with a client's service account token, and
+    the client is answered only if it returns True.
     """
 
     def __init__(self, db: Path, admits: Callable[[str], Awaitable[bool]] | None = None) -> None:
         self._db, self._admits = db, admits
         self.sent_to_peer_at = -math.inf
-        """When a replica that is not stopping last took records, by `time.monotonic`."""
+        """When records were last sent to a replica that is not stopping, by `time.monotonic`."""
         self.peer_copy: PeerCopy | None = None
-        """What the replicas that are not stopping have confirmed, or None if none has yet."""
+        """How much of this history other replicas have confirmed that they hold, or None.
+
+        A replica that is stopping does not count, and this is None until one has confirmed.
+        """
 
     @contextlib.asynccontextmanager
     async def serving(self, port: int = PORT) -> AsyncIterator[None]:

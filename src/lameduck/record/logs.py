@@ -55,8 +55,8 @@ class LogCollector:
     async def attach_to(self, record: Termination) -> Termination:
         """Return a copy of a termination's record with its containers' last log lines added.
 
-        Lines are added only for a container that has a finding of severity `error`. No cure in the
-        copy advises `watch --logs`, since that is what is running.
+        Lines are added only for a container that has a finding of severity `error`. A finding's
+        advice to collect logs with `watch --logs` is removed, since they are being collected.
         """
         tails = self._tails.get(record.key, {})
         faulty = {each.container for each in record.findings if each.severity is Severity.ERROR}

@@ -106,7 +106,7 @@ class Recorder:
         self.jobs = JobDeadlines()
         self.related = RelatedObjects()
         self.auto_fix = InstalledAutoFix(None)
-        """The cluster's auto-fix guards, which count as unknown until the caller has read them."""
+        """The auto-fix guard's webhook configurations, unknown until the caller sets this."""
         self.stopping: dict[StopKey, Evidence] = {}
 
     def on_pod(self, update: WatchUpdate[Pod], now: float) -> None:
@@ -184,7 +184,11 @@ class Recorder:
         )
 
     def tracker_of(self, owner: OwnerReference | None) -> OwnerTracker | None:
-        """Return the cache that holds a pod's owner, or None if its kind is not read."""
+        """Return the cache of ReplicaSets, StatefulSets or DaemonSets, whichever kind `owner` is.
+
+        `owner` is a pod's controller. Return None if it is None or of any other kind, such as a
+        Job.
+        """
         # OpenKruise has a StatefulSet and a DaemonSet too. A custom API group's name has a dot.
         return self.owners.get(owner.kind) if owner and "." not in owner.api_version else None
 

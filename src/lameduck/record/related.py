@@ -82,7 +82,7 @@ class RelatedObjects:
                 self._forget(entries.pop(uid))
 
     def selects(self, pod: Meta) -> bool:
-        """Return whether a Service selects the pod, and is not being deleted along with it."""
+        """Return whether any Service selects the pod. It is False in a Terminating namespace."""
         return bool(self._services_of(pod))
 
     def of_pod(self, pod: Meta, claims: Iterable[str]) -> tuple[bytes, ...]:

@@ -62,6 +62,7 @@ class Summary(Struct):
     lacked_services: bool = False
     """Whether RBAC forbade watching Services. That does not change the exit status."""
     command_status: int = 0
+    """The exit status of the user's deploy command, or 0 if there was none."""
     was_interrupted: bool = False
     storage_failure: str | None = None
     """This says how many records were not stored and why, or is None if none was lost."""

@@ -82,7 +82,11 @@ class Assessment:
 
 
 def explains(cause: str, symptom: str) -> bool:
-    """Return whether a fault in a spec is, or can cause, one that was seen. Both are rule IDs."""
+    """Return whether a fault that `check` found in a spec accounts for one seen in a stop.
+
+    `cause` is the rule ID of the first, and `symptom` that of the second. The result is true if
+    they are the same rule, if both are about routing, or if the first can lead to the second.
+    """
     if cause == symptom or {cause, symptom} <= ABOUT_ROUTING:
         return True
     return cause in causes_of(symptom, Relation.EXPLAINS | Relation.FIXES)

@@ -12,7 +12,11 @@ from lameduck.report.result import AutoFixTotals
 
 
 def auto_fix_totals(workloads: Sequence[CheckedWorkload]) -> AutoFixTotals | None:
-    """Return the totals, or None if the guard has no part in any of these workloads."""
+    """Count the workloads whose pods the auto-fix guard has fixed, has yet to fix, or would fix.
+
+    Return None if no workload is in a namespace that has opted in to the guard, has a pod that the
+    guard changed, or was checked with a preview of the guard's changes.
+    """
     pairs = [(each, each.auto_fix) for each in workloads if each.auto_fix]
     if not pairs:
         return None
@@ -35,7 +39,10 @@ def auto_fix_totals(workloads: Sequence[CheckedWorkload]) -> AutoFixTotals | Non
 
 
 def auto_fix_gaps(workloads: Sequence[CheckedWorkload]) -> Iterator[str]:
-    """Yield a sentence for each reason why the guard is broken, or cannot be shown to work."""
+    """Yield a warning for each reason why the auto-fix guard is broken or may not be working.
+
+    Each is a sentence that names the namespaces of the workloads that are affected.
+    """
     namespaces = defaultdict(set)
     for each in workloads:
         outlook = each.auto_fix

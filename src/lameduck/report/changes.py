@@ -21,13 +21,14 @@ def match_of_stop(
     revisions: Sequence[Revision],
     groups: Sequence[PodGroup] = (),
 ) -> SpecMatch:
-    """Return whether a recorded stop's pod had the spec that its workload has today.
+    """Return how the pod of a recorded stop compares with the spec that its workload has today.
 
     `profile` is a summary of today's spec, or None if that could not be read. `revisions` are the
     versions of the workload's pod template, with the current one last, or none if they are unknown.
     The result is UNSURE if there is too little to compare.
-    `groups` are its running pods if the auto-fix guard has fixed any. No revision shows those
-    fixes, so the stopped pod must then have had the grace period and hooks of a running one.
+
+    The auto-fix guard changes pods and not their template. If it has changed any, pass the running
+    pods as `groups`, and the stopped pod's grace period and hooks are compared with theirs.
     """
     if groups:
         if not any(_was_like(stop, each) for each in groups):
@@ -64,11 +65,11 @@ def match_of_pod(
 
 
 def release_of(stop: Termination, revisions: Sequence[Revision]) -> object:
-    """Return a key by which to group stops according to the pod template that their pods had.
+    """Return a key that is equal for stops whose pods were made from the same pod template.
 
-    `revisions` are the known versions of the workload's template. The key is a hash of the pod's
-    revision if that is among them, or else the ReplicaSet's name as the pod's name shows it, or
-    else None.
+    `revisions` are the known versions of the workload's template. If the pod's is among them, the
+    key is a hash of that template. Otherwise it is the name of the pod's ReplicaSet, or None if the
+    pod's name does not show one.
     """
     own = _revision_of(stop.pod, stop.at.timestamp(), revisions, is_rollout=_replaces(stop))
     if own:

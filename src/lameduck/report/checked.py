@@ -27,12 +27,14 @@ from lameduck.workload.workload import Workload
 
 
 class LivePatch(Struct, frozen=True):
-    """A kubectl command that fixes the faults with these rule IDs, or a comment on why none can."""
+    """A kubectl command that fixes faults in a live object, for the user to run."""
 
     text: str
+    """The command, or a shell comment that says why no command can make the change."""
     rules: frozenset[str]
+    """The rule IDs of the faults that it fixes."""
     is_safe: bool
-    """Whether it only gives a stop more time or a delay."""
+    """Whether the change only gives a stop more time, or adds a delay such as a preStop sleep."""
 
 
 class CheckedWorkload(Struct):
@@ -54,13 +56,17 @@ class CheckedWorkload(Struct):
     findings: list[Finding] = []
     """These are sorted with the gravest first."""
     patches: list[LivePatch] = []
-    """The patch for each of its and its PDBs' faults that has one, with the gravest first."""
+    """The kubectl commands that fix faults in the workload or its PDBs, the gravest fault first."""
     unread: str = ""
     """What its check needed but RBAC forbade listing, such as `services`, or else empty."""
     auto_fix: AutoFixOutlook | None = None
-    """This is None if the auto-fix guard has no part in it, and no preview was asked for."""
+    """What the auto-fix guard has changed, or would change, in the workload's pods.
+
+    This is None if its namespace has not opted in to the guard, none of its pods has been fixed,
+    and no preview was asked for.
+    """
     groups: Sequence[PodGroup] = ()
-    """Its pods, by how they stop. This is empty unless the auto-fix guard has fixed one."""
+    """Its pods, grouped by grace period and preStop hooks, if the auto-fix guard has fixed any."""
 
     @property
     def stake_in_requests(self) -> Stake:
@@ -89,14 +95,15 @@ class CheckedWorkload(Struct):
 
 
 class CheckedFleet(Struct, frozen=True):
-    """Every workload of a snapshot, the findings that belong to none, and what was not checked."""
+    """The result of running `check` on a cluster's live workloads, for `lameduck report`."""
 
     workloads: dict[ObjectRef, CheckedWorkload]
     other_findings: list[Finding]
+    """The errors and warnings that belong to no workload, such as a PDB that selects no pod."""
     problems: list[str]
-    """These sentences say what could not be read that a check cannot do without."""
+    """Sentences on failures that may hide a workload or a fault, such as Services not listed."""
     skipped: list[str]
-    """These sentences say what else could not be read."""
+    """Sentences on the less important kinds of object that RBAC forbade listing."""
 
 
 def check_fleet(

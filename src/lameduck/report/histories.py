@@ -86,7 +86,10 @@ class JoinedHistory:
         return {ref: max(self._parts[ref].values(), key=StopDigest.total) for ref in recorded}
 
     async def digests(self, workloads: Iterable[ObjectRef]) -> dict[ObjectRef, StopDigest]:
-        """Return one digest of all the histories for each of these workloads that has stops."""
+        """Return each workload's totals and sample records, merged from all the histories.
+
+        A stop that several histories hold counts once. A workload with no stop is left out.
+        """
         joined = self.largest(workloads)
         ranges = {
             ref: self._range_of(ref, [e for e in self._parts[ref].values() if e is not largest])

@@ -89,7 +89,11 @@ async def measure_losses(
 def with_their_neighbours(
     chosen: Sequence[CheckedWorkload], everything: Sequence[CheckedWorkload]
 ) -> list[CheckedWorkload]:
-    """Return those chosen workloads that have a Service, and all others that share one of them."""
+    """Return the workloads in `everything` that are behind a Service of a `chosen` workload.
+
+    That includes each chosen workload that has a Service. The others are needed because a proxy
+    counts requests by Service, so their stops show in the same metrics.
+    """
 
     def services(workload: CheckedWorkload) -> set[ObjectRef]:
         return {e.service.ref for e in workload.profile.exposures} if workload.profile else set()

@@ -59,11 +59,14 @@ class SavedResult(Struct, frozen=True):
     grace_seconds: float
     containers: tuple[_SavedContainer, ...]
     workload: ObjectRef | None = None
+    """The workload or image that was rehearsed, or None for a local command."""
     cluster: _SavedCluster | None = None
+    """The cluster in which real pods were stopped, or None if the rehearsal ran on one machine."""
     traffic: _SavedTraffic | None = None
     reasons: tuple[str, ...] = ()
     summary: str | None = None
     at: datetime | None = None
+    """When the rehearsal was run."""
 
     @property
     def outcome(self) -> str:
@@ -102,10 +105,11 @@ class SavedRehearsal(Struct, frozen=True):
 
 
 def read_saved(arguments: Sequence[str]) -> tuple[list[SavedRehearsal], list[str]]:
-    """Read the results that `--rehearsal [[NAMESPACE/]KIND/NAME=]PATH` arguments name.
+    """Read the saved rehearsals that `--rehearsal [[NAMESPACE/]KIND/NAME=]PATH` arguments name.
 
-    A PATH is a file, or a folder that is searched for `*.json`. Return the results, and a sentence
-    on each file in a folder that is no result. Raise `LameduckError` if a named file is none.
+    A PATH is a file that `rehearse --format json` wrote, or a folder that is searched for `*.json`.
+    Return the rehearsals, and a warning for each folder with no JSON file and each file in a folder
+    that is not such a result. Raise `LameduckError` if a PATH is itself a file of some other kind.
     """
     saved: list[SavedRehearsal] = []
     skipped = []
@@ -157,10 +161,11 @@ def match_to_workloads(
     context: str,
     namespace: str | None,
 ) -> tuple[dict[ObjectRef, list[SavedRehearsal]], list[str]]:
-    """Return each workload's results, newest first, and a sentence on each that matches none.
+    """Work out which of the `workloads` each saved rehearsal tested.
 
-    `context` is the report's kubeconfig context, and `namespace` its namespace, or None for all.
-    A result of another namespace than the report's is left out with no sentence.
+    Return the rehearsals by workload, newest first, and a sentence for each rehearsal that could
+    not be matched, which says why. `context` is the report's kubeconfig context, and `namespace`
+    its namespace, or None for all. A rehearsal from another namespace is silently left out.
     """
     by_name = defaultdict(list)
     for each in workloads:

@@ -46,7 +46,10 @@ class NextStep(Struct, frozen=True):
     """What to do and why. Lines that are indented by four spaces are code to copy."""
     command: str
     kind: Literal["patch", "command"] = "command"
-    """A patch is a kubectl command that changes the workload. lameduck never runs it."""
+    """`patch` if `command` is a kubectl command that changes the workload, or else `command`.
+
+    Either kind is for the user to run. lameduck never runs it.
+    """
 
 
 class StopCounts(Struct, frozen=True):
@@ -58,11 +61,12 @@ class StopCounts(Struct, frozen=True):
 
 
 class MatchedRehearsal(Struct, frozen=True):
-    """A saved result of `rehearse` that is of this workload."""
+    """A saved result of `rehearse`, as it is listed in the report's row for the workload tested."""
 
     file: str
     verdict: Verdict
     spec: SpecMatch
+    """Whether the rehearsed pod had the spec that the workload has today."""
 
 
 class WorkloadRow(Struct, frozen=True, kw_only=True):
@@ -92,7 +96,11 @@ class WorkloadRow(Struct, frozen=True, kw_only=True):
     lost_requests: LostRequests | None
     """This is None without `--prometheus`, and for a workload that no Service leads to."""
     auto_fix: AutoFixOutlook | None = None
-    """This is None if the auto-fix guard has no part in it, and no preview was asked for."""
+    """What the auto-fix guard has changed, or would change, in the workload's pods.
+
+    This is None if its namespace has not opted in to the guard, none of its pods has been fixed,
+    and no preview was asked for.
+    """
 
 
 class StatusCounts(Struct, frozen=True):
@@ -136,23 +144,30 @@ class StopInterval(Struct, frozen=True):
 
 
 class AutoFixTotals(Struct, frozen=True, kw_only=True):
-    """What the auto-fix guard has done to a report's workloads, and what it would do."""
+    """What the auto-fix guard has done to a report's workloads, and what it would do.
+
+    The guard's fixes are a preStop sleep and a longer grace period, which it adds to new pods.
+    """
 
     fixed: int
-    """The number of workloads all of whose pods have their fixes."""
+    """The number of workloads in which every pod has the guard's fixes."""
     to_restart: int
-    """The number that have pods without the fixes that new ones get, or should get."""
+    """The number of workloads with pods that lack the fixes that a new pod should get."""
     unfixed_pods: int
-    """The number of those pods."""
+    """The number of pods that lack fixes, in the `to_restart` workloads."""
     would_change: int
-    """The number that it would change if it were turned on for them, and not in a dry run."""
+    """The number of workloads for which the guard is off or in a dry run, but has fixes to make."""
     would_cure: int
-    """The number of those that would then have no error or warning from `check`."""
+    """How many of the `would_change` workloads would then have no error or warning from `check`."""
     median_rollout_seconds: int
-    """How much longer a rollout of the middle one of the `would_change` workloads would take."""
+    """The median time that the fixes would add to a rollout of a `would_change` workload."""
     longest_rollout_seconds: int
+    """The most time that the fixes would add to a rollout of a `would_change` workload."""
     longest_rollout: str | None
-    """The workload whose rollout would grow most, such as `shop/StatefulSet/db`, or None."""
+    """The workload whose rollout would grow most, as `shop/StatefulSet/db`.
+
+    This is None if `would_change` is 0.
+    """
 
 
 class FleetReport(Struct, frozen=True, kw_only=True):
@@ -180,4 +195,4 @@ class FleetReport(Struct, frozen=True, kw_only=True):
     If not, a report that would have passed exits with the status for an inconclusive result.
     """
     auto_fix: AutoFixTotals | None = None
-    """This is None if the auto-fix guard has no part in any workload, and there is no preview."""
+    """What the auto-fix guard has fixed or would fix, or None if it is not used or previewed."""

@@ -18,7 +18,11 @@ from lameduck.workload.live import snapshot_of
 
 
 def notes_on_fixes(live: LivePod) -> tuple[str, ...]:
-    """Return sentences on the guard's changes that the pod's spec shows, and on their reasons."""
+    """Return a sentence on what the auto-fix guard added to a pod and why, in a tuple of one.
+
+    The guard may have added a preStop sleep or a longer grace period. If the pod has neither from
+    it, the tuple is empty.
+    """
     fixes = PodFixes.on(msgspec.json.decode(live.raw))
     if not fixes:
         return ()
@@ -28,7 +32,12 @@ def notes_on_fixes(live: LivePod) -> tuple[str, ...]:
 
 
 async def with_auto_fix(reader: ClusterReader, live: LivePod, found: Explanation) -> Explanation:
-    """Add to a running pod's explanation which of the guard's fixes it has, and which it lacks."""
+    """Return `found`, a running pod's explanation, with evidence on the auto-fix guard added.
+
+    The evidence says which preStop sleep or grace period the guard gave the pod, and whether the
+    pod lacks any that it should have. If a restart would fix the workload's pods, that is added as
+    a next step.
+    """
     notes, steps = list(notes_on_fixes(live)), found.next
     if outlook := await _outlook_for(reader, live.pod, is_fixed=bool(notes)):
         is_unfixed = live.pod.metadata.name in outlook.unfixed_pods

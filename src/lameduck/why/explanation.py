@@ -24,6 +24,7 @@ class State(StrEnum):
     PDB_BLOCKS = "budget-blocks"
     PDBS_OVERLAP = "budgets-overlap"
     HELD = "held"
+    """The busy-pods guard has refused the pod's removal, so that it can finish its job."""
     NAMESPACE_TERMINATING = "namespace-terminating"
     IN_USE = "in-use"
     """A deleted claim is kept by a pod that uses it, or a deleted volume by its claim."""

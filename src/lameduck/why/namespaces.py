@@ -60,10 +60,11 @@ class _ApiService(Object, frozen=True):
 
 
 async def explain_namespace(reader: ClusterReader, raw: bytes) -> list[Explanation]:
-    """Explain the Namespace whose JSON is `raw`, and then up to five objects of each kind in it.
+    """Explain what delays the deletion of the Namespace whose JSON is `raw`.
 
-    A Namespace whose pods are still within their grace periods is not stuck, however long those
-    are.
+    The Namespace's explanation comes first, and then those of up to five deleted objects of each
+    kind that remain in it. Waiting for pods that are within their grace periods does not make it
+    stuck, however long those are.
     """
     namespace = decoded(raw, _DeletedNamespace)
     meta, ref = namespace.metadata, ObjectRef("Namespace", "", namespace.metadata.name)

@@ -64,7 +64,11 @@ class _PodWithMounts(ApiStruct, frozen=True):
 
 
 async def explain_claim(reader: ClusterReader, raw: bytes) -> list[Explanation]:
-    """Explain the claim whose JSON is `raw`, and then each Terminating pod that keeps it."""
+    """Explain what delays the deletion of the PersistentVolumeClaim whose JSON is `raw`.
+
+    The claim's explanation comes first. If the claim is deleted but still in use, one follows for
+    each Terminating pod that uses it.
+    """
     claim = decoded(raw, _ClaimOrVolume)
     meta = claim.metadata
     ref = ObjectRef(resources.CLAIMS.kind, meta.namespace, meta.name)
@@ -96,7 +100,11 @@ async def explain_claim(reader: ClusterReader, raw: bytes) -> list[Explanation]:
 
 
 async def explain_volume(reader: ClusterReader, raw: bytes) -> list[Explanation]:
-    """Explain the volume whose JSON is `raw`, and then its claim if that has been deleted too."""
+    """Explain what delays the deletion of the PersistentVolume whose JSON is `raw`.
+
+    The volume's explanation comes first. If the volume waits for a PersistentVolumeClaim that is
+    being deleted too, the explanations for that claim follow.
+    """
     volume = decoded(raw, _ClaimOrVolume)
     meta, bound_to = volume.metadata, volume.spec.claim_ref
     ref = ObjectRef(resources.VOLUMES.kind, "", meta.name)

@@ -52,7 +52,11 @@ def totals(counts: StatusCounts) -> str:
 
 
 def auto_fix_of(report: FleetReport) -> str:
-    """Return sentences on what the auto-fix guard has done and would do, if it has a part."""
+    """Return sentences on how many workloads the auto-fix guard has fixed, and would fix.
+
+    An example is "The auto-fix guard has fixed every pod of 3 workloads." The text is empty if
+    `report.auto_fix` is None, as when no namespace uses the guard.
+    """
     if not (totals := report.auto_fix):
         return ""
     sentences = []

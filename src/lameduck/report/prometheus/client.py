@@ -51,7 +51,10 @@ class QueryTooLargeError(LameduckError):
 
 
 class Series(Struct):
-    """One series of an answer. Prometheus writes each sample's value as text."""
+    """One time series in Prometheus' answer to a query.
+
+    `metric` holds its labels. Each sample is a Unix time and a value, which is written as text.
+    """
 
     metric: dict[str, str]
     values: list[tuple[float, str]] = []
@@ -79,7 +82,7 @@ class PrometheusClient:
         self._endpoint, self._session, self._errors = endpoint, session, errors
         self._queries = self._bytes = self._timeouts = 0
         self.warnings: dict[str, None] = {}
-        """The keys are sentences for the user on what could not be read."""
+        """Sentences for the user on what could not be read, as the keys of an ordered set."""
 
     async def query(self, promql: str, at: float) -> list[Series]:
         """Evaluate a query at a Unix time."""
@@ -87,7 +90,11 @@ class PrometheusClient:
         return (data and data.result) or []
 
     async def label_values(self, label: str, selector: str, period: Span) -> list[str]:
-        """Return the label's values among the selected series. It reads only the index."""
+        """Return the values of `label` in the series that match the PromQL `selector`.
+
+        `period` is the (begin, end) Unix times to search. The request is cheap, since Prometheus
+        reads no samples for it.
+        """
         fields = [("match[]", selector), ("start", f"{period[0]:.0f}"), ("end", f"{period[1]:.0f}")]
         return await self._ask(f"label/{label}/values", fields, list[str]) or []
 

@@ -35,8 +35,9 @@ def not_measured(reason: str, stops: int = 0, source: str | None = None) -> Lost
 def conclude(workload: ObjectRef, stops: int, losses: Losses) -> LostRequests | None:
     """Add up the requests that a workload lost in all its stops, and say how sure the total is.
 
-    `stops` is how many stops it had, and `losses` has a measurement for each group of them, such as
-    a rollout. Return None if Prometheus has samples for none of the stops.
+    `stops` is how many stops it had. `losses` has a measurement for each group of stops, such as a
+    rollout, from each proxy that counts its requests. Return None if Prometheus has samples for
+    none of the stops.
 
     Two proxies may see the same request, so the larger count is the estimate, and the other only
     raises the upper bound. If one proxy's metrics are scraped twice, the smaller count is ignored.

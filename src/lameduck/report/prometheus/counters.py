@@ -53,7 +53,7 @@ class ScrapeInterval(Struct, gc=False):
     requests: float = 0.0
 
     def overlaps(self, span: Span) -> bool:
-        """Return whether any of its requests may have ended within the span."""
+        """Return whether the time between the two scrapes overlaps `span`, a (begin, end) pair."""
         return self.begin < span[1] and self.end > span[0]
 
 

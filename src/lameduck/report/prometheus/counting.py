@@ -32,9 +32,10 @@ _ROUGH_STOPS = (
 async def count_lost_requests(
     settings: PrometheusSettings, workloads: Sequence[WorkloadStops], period: Span
 ) -> LossReport:
-    """Return how many requests each workload lost in its stops of the given period.
+    """Ask Prometheus how many requests each workload lost when its pods stopped.
 
-    Pass every workload, also those with no stop, since they may share a Service. Raise
+    `period` is the (begin, end) Unix times to cover. Include the workloads with no recorded stop,
+    since they may share a Service, and so its metrics, with one that has stops. Raise
     `LameduckError` if the settings are wrong or Prometheus cannot be read.
     """
     own, labels = own_feed(settings), promql.parse_labels(settings.labels)

@@ -80,7 +80,10 @@ class Episode(Struct, frozen=True, eq=False):
     begin: float
     end: float
     limit: float
-    """When the next episode begins, or infinity for the last. Later scrapes count for that one."""
+    """When the next episode begins, or infinity if this is the last.
+
+    The requests of a scrape after this time count for the next episode, and not for this one.
+    """
 
     @property
     def reach(self) -> Span:
@@ -129,8 +132,8 @@ def plan_readings(
 
     An upstream is the set of series that count the requests to some workloads, and an episode is a
     group of stops that are close in time. Return batches of (upstream, episode) pairs, latest
-    first, each of which can be read in one query. Also return whether every episode is included.
-    Above 10,000 in all, each upstream keeps only its latest ones, up to the same number.
+    first, each of which can be read in one query. Also return whether every episode is included. At
+    most 10,000 are: the upstreams take turns to add their latest remaining episode.
     """
     queues = []
     for upstream in upstreams:

@@ -46,15 +46,21 @@ class RequestTally(Struct, frozen=True):
         return cls(failed, requests, seconds)
 
     def scales_to(self, other: "RequestTally") -> tuple[float, float]:
-        """Return how many times larger the other tally is, by its requests and by its time.
+        """Return the ratios `other.requests / self.requests` and `other.seconds / self.seconds`.
 
-        Both are by time if this one has no request that succeeded, as when only failures are read.
+        If this tally has no successful request, as when only failures are counted, the ratio of the
+        seconds is returned twice.
         """
         by_time = other.seconds / self.seconds
         return other.requests / self.requests if self.requests > self.failed else by_time, by_time
 
     def is_above(self, usual: "RequestTally") -> bool:
-        """Return whether this has clearly more failures than `usual`, for its traffic and time."""
+        """Return whether this tally has more failures than chance explains, at the rate of `usual`.
+
+        `usual` is a tally from a time when no pod was stopping. Its failures are scaled up or down
+        to this tally's requests or seconds, whichever gives more. If it covers no time, return
+        False.
+        """
         if not usual.seconds:
             return False
         scale = max(usual.scales_to(self))
@@ -70,7 +76,10 @@ class Excess(Struct, frozen=True):
     """The best estimate of how many would have failed anyway, from the time around the stops."""
     least_usual: float = 0.0
     most_usual: float = 0.0
-    """This and `least_usual` bound `usual`, since failures may grow with traffic or with time."""
+    """This and `least_usual` are the highest and lowest likely values of `usual`.
+
+    They differ because failures may be in proportion either to the traffic or to the time.
+    """
     variance: float = 0.0
     """The statistical variance of `failed - usual` if the stops lost nothing."""
     dispersion: float = 0.0
@@ -120,11 +129,14 @@ class EpisodeLoss(Struct, frozen=True, kw_only=True):
     stops: tuple[int, ...]
     """The stops that Prometheus has samples for, as indexes into the workload's list of stops."""
     whole: Excess
-    """The failures in all of the workload's windows."""
+    """The failures in all of the workload's windows, and how many would have failed anyway."""
     alone: Excess
     """The part of `whole` during which no other workload that shares the metrics was stopping."""
     share: float
-    """The estimated loss. What was lost while several workloads were stopping is split equally."""
+    """The requests that this workload is estimated to have lost.
+
+    A loss while several workloads with the same metrics were stopping is split equally among them.
+    """
     worst: tuple[float, float]
     """The estimated loss in the worst window, and the Unix time at which that window began."""
     requests: float
@@ -132,7 +144,10 @@ class EpisodeLoss(Struct, frozen=True, kw_only=True):
     counts_requests: bool
     """Whether any request that succeeded was counted, in the windows or near them."""
     uncounted: float
-    """How many fewer requests than usual were counted, or 0 if chance explains the difference."""
+    """How many fewer requests than usual the proxy counted in the windows.
+
+    They may have been lost without showing as failures. It is 0 if chance explains the drop.
+    """
     has_baseline: bool
     """Whether there are enough samples from outside the windows to know the usual failure rate."""
     outlasted_stops: bool

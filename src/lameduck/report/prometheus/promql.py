@@ -27,7 +27,10 @@ def equals(label: str, value: str) -> str:
 
 
 def one_of(label: str, values: Iterable[str], suffix: str = "") -> str:
-    """Return a matcher for any of these exact values, each followed by the regex `suffix`."""
+    """Return a PromQL matcher for a label with any of these values, such as `job=~"api|web"`.
+
+    The values are matched literally. `suffix` is a regex that must match the rest of the label.
+    """
     choices = "|".join(re.sub(r"[\\.+*?()|\[\]{}^$]", r"\\\g<0>", v) for v in sorted(set(values)))
     return f"{label}=~{_quoted(f'(?:{choices}){suffix}' if suffix else choices)}"
 
@@ -63,7 +66,7 @@ class CounterQuery(Struct, frozen=True):
     is_rate: bool = False
     """Whether the values are requests a second, rather than running totals."""
     lag: float = 0.0
-    """A request may take this many seconds longer to show in the values than in raw samples."""
+    """The seconds by which the expression's values may trail the requests that they count."""
 
 
 def parse_query(text: str, flag: str) -> CounterQuery:

@@ -45,8 +45,10 @@ class WorkloadStops:
 
     workload: ObjectRef
     exposures: Sequence[Exposure]
+    """Each Service that selects its pods, with the routes, such as Ingresses, that lead to it."""
     stops: Sequence[Span]
-    """When each stop began and ended, in any order. Add the grace period if the end is unknown.
+    """When each stop began and ended, as pairs of Unix times in any order.
 
-    If there are none, the stops are looked for in the metrics of kube-state-metrics.
+    For a stop whose end is unknown, give the end of its grace period. If this is empty, the stops
+    are looked for in the metrics of kube-state-metrics.
     """

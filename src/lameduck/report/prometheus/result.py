@@ -48,13 +48,16 @@ class LostRequests(Struct, frozen=True, kw_only=True):
 
 
 class LossReport(Struct, frozen=True):
-    """The lost requests of a fleet."""
+    """How many requests each workload lost when its pods stopped, according to Prometheus."""
 
     workloads: dict[ObjectRef, LostRequests]
     """There is an entry for each workload that was asked about."""
     notes: tuple[str, ...] = ()
-    """These sentences are to be shown once: which sources were read, and how each was tested."""
+    """Sentences for the user on how reliable the metrics are that the figures come from."""
     warnings: tuple[str, ...] = ()
     """These sentences say what could not be read, and what to do about it."""
     unrecorded_stops: dict[ObjectRef, list[PodStop]] = {}
-    """The stops that kube-state-metrics shows, for the workloads that were given none."""
+    """The stops that kube-state-metrics shows, for workloads with none in lameduck's history.
+
+    Each is a pod's name and the (begin, end) Unix times between which it stopped.
+    """

@@ -24,9 +24,12 @@ class Naming(Struct, frozen=True, forbid_unknown_fields=True):
     which is the start of the SHA-256 of the rule's `match`.
     """
     route_kinds: tuple[str, ...] = ()
-    """If any are given, there is a name for each rule of such a route that leads to the Service."""
+    """The kinds of route, such as `HTTPRoute`, for a proxy that names its series after routes.
+
+    `template` then gives one name for each rule of such a route that leads to the Service.
+    """
     only_backend: bool = False
-    """Whether the name is used only for a rule that has no other backend."""
+    """Whether the name applies only to a route's rule whose one backend is this Service."""
     pattern: str | None = None
     """A regex for a name with parts that cannot be predicted, such as a hash.
 
