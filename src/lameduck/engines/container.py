@@ -150,7 +150,7 @@ class RunningContainer(ABC):
         """Run a preStop hook's command in the container, and wait for the command to end."""
 
     def log(self) -> list[str]:
-        """Return the lines of at least the last 256 KiB of the container's output, less blanks."""
+        """Return the container's recent output, at least the last 256 KiB, as non-blank lines."""
         return self._log.lines()
 
     def hook_log(self) -> list[str]:

@@ -47,11 +47,11 @@ class Listeners:
         self._searched: set[int] = set()
 
     def sample(self, processes: Sequence[psutil.Process]) -> tuple[set[Address], set[Address]]:
-        """Return two sets of listening addresses: those of these processes, and those of others.
+        """Return the addresses on which these processes listen, and those on which others do.
 
-        The second set omits sockets that were already open on this machine when this object was
-        created. A socket joins it only once three samples have not found it among these processes.
-        Where the kernel cannot list sockets, as on macOS, that set is always empty.
+        The second set is for sockets that other programs opened after this object was created. A
+        socket counts as another program's only after three calls have not found it among
+        `processes`. Where the kernel cannot list sockets, as on macOS, the second set is empty.
         """
         if self._older is None:
             return listening_by_psutil(processes), set()

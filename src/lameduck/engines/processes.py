@@ -28,7 +28,8 @@ _PIDFD_INFO = struct.Struct("=Q52xi")
 class ProcessTree:
     """Tracks the process whose PID is `root`, and its descendants.
 
-    With no `root`, it tracks the descendants of the current process.
+    With no `root`, it tracks the descendants of the current process. `listeners` finds the
+    addresses on which the tracked processes listen.
     """
 
     def __init__(self, listeners: Listeners, root: int | None = None) -> None:

@@ -16,14 +16,18 @@ _TAKE_THE_SIGNAL = r"ddtrace-run|\buv +run\b"
 
 
 class ContainerFiles:
-    """The files that a container sees: those of its volumes, over those of its image."""
+    """The files that a container sees: its image's files, with its volumes mounted on top."""
 
     def __init__(self, environment: Environment, image: FileTree) -> None:
         self._environment = environment
         self._image = image
 
     def find(self, path: str) -> Found:
-        """Return the file at this path, or None if none is known. A volume hides the image's."""
+        """Return the container's file at this absolute path, or None if no such file is known.
+
+        The result is `Unreadable` if the file exists but its text is unknown. A mounted volume
+        hides the image's files below its mount path.
+        """
         if field := self._environment.files.get(path):
             return RepositoryFile(path, field.text())
         return None if self._environment.is_mounted(path) else self._image.find(path)

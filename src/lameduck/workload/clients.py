@@ -115,9 +115,11 @@ def receivers(containers: Sequence[Container], exposure: Exposure) -> list[Conta
 
 
 def seems_an_exporter(container: Container) -> bool:
-    """Return whether a container is a known exporter, or is named like one and has no other port.
+    """Return whether the container seems to be a Prometheus metrics exporter.
 
-    Another port is one that is neither named for metrics nor among those that exporters use.
+    It does if it runs a known exporter. So does an unknown program whose container or image has a
+    name like `redis-exporter`, provided that each of its ports has `metrics` in its name or a
+    number that exporters use, such as 9100.
     """
     names = (container.name, ImageReference.parse(container.at["image"].text()).repository)
     has_only_metrics = all(

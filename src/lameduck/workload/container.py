@@ -190,7 +190,10 @@ class Container:
 
     @property
     def program(self) -> str:
-        """The name of the container's main program for messages, or else `the program`."""
+        """The name by which messages refer to the container's main program, such as `nginx`.
+
+        If the name is not known, it is the words "the program".
+        """
         name = self.server.name if self.server else self.launch.name
         return name if re.fullmatch(r"[\w.+-]{1,40}", name) else "the program"
 
@@ -245,9 +248,10 @@ class Container:
 
     @property
     def dies_of_signal(self) -> bool:
-        """Whether the main program has no handler and is not PID 1, so the signal ends it at once.
+        """Whether the stop signal kills the main program at once, with no graceful shutdown.
 
-        That is so under an init such as tini, and in a pod that shares its processes.
+        That happens if the program gets the signal, has no handler for it, and is not PID 1. It is
+        not PID 1 under an init such as tini, or in a pod with `shareProcessNamespace`.
         """
         launch = self.launch
         if (self.has_own_pid1 and launch.is_pid1) or launch.blocker:
@@ -344,7 +348,11 @@ class Container:
         return next(holders, self.command_field)
 
     def file_in_repository(self, script: Script) -> RepositoryFile | None:
-        """Return the repository's file that the Dockerfile copies as this script, if it does."""
+        """Return the file in the user's repository that the Dockerfile copies in as this script.
+
+        Return None if the script is not a file of the image, if no Dockerfile is known to copy it,
+        or if the two texts differ.
+        """
         build = self.image.build
         path = self.environment.path_in_image(script.file) if script.file else None
         file = build.file(path) if build and path else None
@@ -372,10 +380,12 @@ class Container:
         return found[0].place_of_line(found[1].line) if found else None
 
     def place_in_hook(self, place: ScriptPosition) -> tuple[Field, int | None]:
-        """Return the manifest field that holds a preStop hook's script, and `place`'s offset in it.
+        """Return where a command of the preStop hook is written, as a manifest field and an offset.
 
-        The field is a ConfigMap key or one word of the hook's `command`. If no field holds the
-        script, return the whole `command` field and None. The container must have a preStop hook.
+        `place` identifies the command within the hook's shell script. The field is the ConfigMap
+        key, or the item of the hook's `command`, that holds that script, and the offset is the
+        command's index in that text. If no field holds the script, return the whole `command` field
+        and None. The container must have a preStop hook.
         """
         assert self.hook is not None
         script, command = place.script, self.hook.command
@@ -398,9 +408,11 @@ class Container:
 
     @cached_property
     def hook_awaits_itself(self) -> ScriptPosition | None:
-        """The position in the preStop hook of a command that waits for PID 1 to exit, or None.
+        """Where the preStop hook waits for its container's PID 1 to exit, or None if nowhere.
 
-        The command may identify the container's PID 1 by number or by its program's name.
+        Such a wait blocks the stop, unless the hook itself ends PID 1, since the kubelet sends the
+        stop signal only after the hook. The result is the waiting command's position in the hook's
+        script. The command may identify PID 1 by number or by its program's name.
         """
         analysis = self.hook.analysis if self.hook and self.has_own_pid1 else None
         if analysis is None or analysis.waits_for_pid1 or not analysis.waits_for_process:
@@ -420,7 +432,11 @@ class Container:
 
     @cached_property
     def ports(self) -> dict[str, int | None]:
-        """A map from each declared port's name, and from its number as a string, to its number."""
+        """The container's declared port numbers, keyed both by name and by the number as a string.
+
+        An example is `{"http": 8080, "8080": 8080}`. A value is None if the `containerPort` is
+        missing or is a placeholder such as `${PORT}`.
+        """
         found: dict[str, int | None] = {}
         for port in self.at["ports"]:
             number = port["containerPort"].integer()
@@ -470,9 +486,9 @@ class Container:
 
 
 def first_app_container(containers: Sequence[Container]) -> Container:
-    """Return the first container that is neither a native sidecar nor a mesh's proxy.
+    """Return the first container that is neither a native sidecar nor a service mesh's proxy.
 
-    An injector may put its proxy first. If the pod has only such a proxy, return that.
+    If every container that is not a native sidecar is a mesh proxy, return the first of those.
     """
     mains = [each for each in containers if not each.is_native_sidecar]
     return next((each for each in mains if not mesh_proxy_named(each.name)), mains[0])

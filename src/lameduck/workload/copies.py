@@ -26,7 +26,11 @@ def identity(manifest: Manifest) -> Identity:
 
 
 def nearness(one: Manifest, other: Manifest) -> Nearness:
-    """Return a sort key that is greater the closer two manifests' file paths are to each other."""
+    """Return a sort key that is greater the closer two manifests' file paths are to each other.
+
+    The same file ranks highest, and then the same folder. After that, paths rank by the number of
+    leading folders that they share, and then by that of shared words, such as `prod`.
+    """
     first, second = one.document.source, other.document.source
     if first is second:
         return (1,)
@@ -113,11 +117,11 @@ def _places(source: Source) -> Iterator[object]:
 
 
 def nearest_links(links: Sequence[Link]) -> list[Link]:
-    """Return the pairs of manifests that seem, from their file paths, to share an environment.
+    """Keep only the pairs of manifests that seem, from their file paths, to share an environment.
 
-    Each link is a pair, such as a PDB and a workload that it selects. For example, the pair of a
-    PDB in `dev/` and a workload in `prod/` is dropped if both have a partner in their own folder. A
-    pair is kept if it is the closest one for either of its manifests.
+    Each link is a pair, such as a PDB and a workload that it selects. A pair is kept if either of
+    its manifests is in no other pair whose paths are closer. So the pair of `dev/pdb.yaml` and
+    `prod/web.yaml` is dropped if each is also paired with a file in its own folder.
     """
     if len({end for link in links for end in link}) == 2 * len(links):
         return list(links)  # No manifest has two links to choose between.

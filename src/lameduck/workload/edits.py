@@ -116,8 +116,8 @@ def sleep_cure(
 ) -> str:
     """Return advice to delay a pod's shutdown by `seconds`, in a way that its platform allows.
 
-    `purpose` is a phrase that gives the reason, and is inserted into the advice. `server` is the
-    container that must go on serving, if it is known.
+    `purpose` is inserted into the advice as the reason, such as "so that routing stops first".
+    `server` is the container that must go on serving, if it is known.
     """
     if workload.hooks_are_rejected:
         return f"This platform rejects hooks, so the app must itself wait {seconds}s, {purpose}."
@@ -136,16 +136,21 @@ def sleep_cure(
 
 
 def proxy_gone_within(workload: Workload, seconds: int) -> InjectedProxy | None:
-    """Return the mesh proxy that will be injected, if it would stop within `seconds`, or None."""
+    """Return the pod's injected mesh proxy if it would exit within `seconds` of the stop request.
+
+    Return None if no proxy is injected, if it lasts long enough, or if it waits for the app, as a
+    native sidecar does.
+    """
     proxy = workload.injected
     return proxy if proxy and not proxy.awaits_the_app and proxy.lasts < seconds else None
 
 
 def sleep_before_stopping(workload: Workload, server: Container, seconds: int) -> Fix | None:
-    """Return a fix that gives the `server` container a preStop sleep, or None if none is possible.
+    """Return a fix that gives the `server` container a preStop sleep of `seconds`.
 
     The pod's other app containers get the sleep too, so that they do not stop before the server,
-    unless they have a preStop hook that does more than sleep.
+    unless they have a preStop hook that does more than sleep. Return None if they all sleep that
+    long already, if the sleep cannot be added, or if an injected mesh proxy would exit during it.
     """
     if proxy_gone_within(workload, seconds):
         return None

@@ -68,19 +68,21 @@ class DataSources:
         return found[0].root["data"] if found and alike else None
 
     def entries(self, kind: str, reference: Field) -> dict[str, Field]:
-        """Return a map from each key of the referenced ConfigMap to the field with its value.
+        """Map each key of a ConfigMap to the manifest field that holds its value.
 
-        The map is empty if the ConfigMap is unknown, or if `kind` is `Secret`, since this class
-        never reads Secrets.
+        `reference` is the part of the pod spec that names the object, such as a `configMapRef`. The
+        map is empty if the ConfigMap is unknown, or if `kind` is "Secret" rather than "ConfigMap",
+        since this class never reads Secrets.
         """
         data = self.config_map(reference["name"].text()) if kind == "ConfigMap" else None
         return {key: data[key] for key in data.names()} if data else {}
 
     def entry(self, kind: str, reference: Field, key: str) -> Field | None:
-        """Return the manifest field that holds the value of `key` in the referenced ConfigMap.
+        """Return the manifest field that holds the value of `key` in a ConfigMap.
 
-        Return None if the ConfigMap or the key is unknown, or if `kind` is `Secret`, since this
-        class never reads Secrets.
+        `reference` is the part of the pod spec that names the object, such as a `configMapKeyRef`.
+        Return None if the ConfigMap or the key is unknown, or if `kind` is "Secret" rather than
+        "ConfigMap", since this class never reads Secrets.
         """
         data = self.config_map(reference["name"].text()) if kind == "ConfigMap" else None
         return data[key] if data and data[key] else None

@@ -44,7 +44,8 @@ class NodeHealthCheck(Struct, frozen=True):
 def health_check_of(exposure: Exposure, placements: Sequence[Placement]) -> NodeHealthCheck | None:
     """Return the health check of a LoadBalancer Service with `externalTrafficPolicy: Local`.
 
-    The cloud is told from the Service's annotations and class, or else from the pod's platforms.
+    The timing depends on the cloud. That is identified from the Service's annotations and
+    `loadBalancerClass`, or else from `placements`, the kinds of node on which the pod may run.
     Return None for any other Service, if the load balancer targets the pods' own IPs, or if it is
     MetalLB, Cilium or kube-vip, which have no such check.
     """

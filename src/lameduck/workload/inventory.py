@@ -56,8 +56,9 @@ def load_files(
 class Scale(Struct, frozen=True):
     """The least and the most replicas that a workload can have, and its autoscaler, if any.
 
-    Both numbers are 0 if a limit of the autoscaler is a placeholder. Otherwise an autoscaler's
-    `least` is at least 1, even if it can scale to zero.
+    With an autoscaler, `least` is at least 1, even if it can scale to zero. The exception is an
+    autoscaler whose minimum or maximum is a placeholder such as `${MAX}`: both numbers are then 0,
+    meaning unknown.
     """
 
     least: int
@@ -89,7 +90,8 @@ class Inventory:
             self._by_kind[manifest.kind].append(manifest)
         every = self._top_level_templates(manifests)
         self.operated = self.each(every, _unless_it_has_containers)
-        """The pods that operators create from custom resources that declare no app container."""
+        """The pod templates of custom resources that leave the app container to their operator, as
+        a `Prometheus` usually does."""
         operated = set(self.operated)
         self.templates = [each for each in every if each not in operated]
         """The pod templates to check, less those in `operated`. A Pod, ReplicaSet or Job is left
@@ -122,18 +124,20 @@ class Inventory:
         )
 
     def near(self, kind: str, user: Manifest) -> list[Manifest]:
-        """Return the objects of this kind, of any name and namespace, as seen from `user`'s file.
+        """Return the objects of this kind, with any name and in any namespace.
 
-        If several files define one of them, only the definitions closest to `user` are returned.
+        Several files can define one object, such as for dev and prod. Only the definitions whose
+        file paths are closest to that of the manifest `user` are then returned.
         """
         if kind not in self._names_by_kind:
             self._names_by_kind[kind] = dict.fromkeys(map(identity, self.of_kind(kind)))
         return [e for name in self._names_by_kind[kind] for e in self.copies.named(*name, user)]
 
     def templates_near(self, user: Manifest) -> list[PodTemplate]:
-        """Return the pod templates of all workloads, as seen from the file of the manifest `user`.
+        """Return the pod templates of all workloads, in every namespace.
 
-        If several files define a workload, only the definitions closest to that file count.
+        Several files can define one workload, such as for dev and prod. Only the definitions whose
+        file paths are closest to that of the manifest `user` are then used.
         """
         holders = (each for kind in self._workload_kinds for each in self.near(kind, user))
         return [template for each in holders for template in self.templates_of(each)]
@@ -152,8 +156,9 @@ class Inventory:
     def templates_of(self, manifest: Manifest) -> list[PodTemplate]:
         """Return the pod templates to check in this object.
 
-        The list is empty for a Pod, ReplicaSet or Job whose owner is also among the manifests, and
-        for a known operator's custom resource that declares no app container.
+        The list is empty for a Pod, ReplicaSet or Job whose owner is also among the manifests. It
+        is also empty for an operator's custom resource that leaves the app container to the
+        operator, as a `Prometheus` usually does.
         """
         return self._by_manifest.get(manifest, [])
 
@@ -317,7 +322,11 @@ def controller_of(manifest: Manifest) -> tuple[str, str] | None:
 
 
 def selector_of(pdb: Manifest) -> Selector | None:
-    """Return a PodDisruptionBudget's selector, or None if it can select no pod at all."""
+    """Return the label selector of a PodDisruptionBudget, or None if it selects no pods.
+
+    That is so if the selector is missing, or if it is empty in `policy/v1beta1`. In `policy/v1`, an
+    empty selector matches every pod in the namespace.
+    """
     field = pdb.root["spec"]["selector"]
     selector = field.selector()
     # An empty selector takes the whole namespace, but only since policy/v1.

@@ -56,8 +56,8 @@ class ClusterSnapshot(Struct, frozen=True):
     """All that `check --cluster` reads from a cluster, and what it had no right to read."""
 
     manifests: dict[Source, list[Manifest]]
-    """The objects, grouped by a source that stands for their namespace. A workload's pod template
-    has the containers that were injected into its pods, and the fixes that they all got."""
+    """The objects, grouped as if each namespace were one file. Each pod template also has the
+    containers injected into its pods, and the auto-fix guard's changes that all its pods have."""
     version: KubeVersion
     placed: dict[ObjectRef, tuple[Platform, ...]]
     """For each workload that has pods, the known kinds of node, such as spot, on which they run."""
@@ -74,8 +74,8 @@ class ClusterSnapshot(Struct, frozen=True):
     pod_counts: Counter[ObjectRef]
     """The number of each workload's pods that are neither finished nor terminating."""
     running: dict[ObjectRef, RunningPods]
-    """The pods of each workload, by the object that has their spec. It is empty if pods may not be
-    listed."""
+    """The pods of each workload, keyed by the object whose pod spec was read. It is empty if there
+    was no right to list pods."""
 
 
 class _PodSummary(Struct):
@@ -96,9 +96,10 @@ async def snapshot_of(
 ) -> ClusterSnapshot:
     """List the workloads of one namespace, or of all if None, and the objects related to them.
 
-    `labels` is a label selector, or empty for none. All workloads are returned regardless, and the
-    result's `selected` says which of them match. A Namespace is read if `with_namespaces` names it,
-    or if it has a pod with the busy-pods guard's label. Secrets are never read.
+    `labels` is a label selector, or empty for none. It filters nothing out, and the result's
+    `selected` says which workloads match it. The Namespace objects that are fetched are those named
+    in `with_namespaces`, and those with a pod labelled `lameduck/busy-guard`. Secrets are never
+    read.
     """
     lister = _ObjectLister(client, namespace)
     version = await server_version(client)
@@ -317,7 +318,10 @@ def _config_maps(data: Any) -> Iterator[str]:
 
 
 def manifests_by_namespace(cluster: str, objects: list[Json]) -> dict[Source, list[Manifest]]:
-    """Return live objects as manifests, grouped as if each namespace were one file."""
+    """Return live objects as manifests, grouped as if each namespace were one file.
+
+    `cluster` is the cluster's name, and each group's `Source` is named `CLUSTER/NAMESPACE`.
+    """
     grouped = defaultdict(list)
     for each in objects:
         grouped[_ref(each).namespace].append(each)
@@ -328,10 +332,11 @@ def manifests_by_namespace(cluster: str, objects: list[Json]) -> dict[Source, li
 
 
 def patch_commands(target: Target, change: SourceChange) -> Iterator[Patch]:
-    """Yield a `kubectl patch` command for each changed live object. lameduck never runs them.
+    """Yield a `kubectl patch` command for each live object that a fix changed in memory.
 
-    A comment takes the command's place if the object has a controller, is a Pod, or if the patch
-    would show a credential.
+    `change` holds the objects before and after the fix, and `target` is the cluster that the
+    commands address. lameduck never runs them. A shell comment takes the command's place if the
+    object has a controller or is a Pod, or if the patch would show a credential.
     """
     for old, new in change.manifests:
         if old.data == new.data:

@@ -28,8 +28,8 @@ class InjectedProxy(Struct, frozen=True):
 
     name: str
     at: Field
-    """The annotation that sets `lasts` if there is one, or else the field that enables
-    injection."""
+    """The field at which to report a fault of the proxy: the annotation that sets how long it
+    lasts, or else the field that enables injection."""
     lasts: float
     """The proxy serves for this many seconds after the stop request."""
     setting: str
@@ -58,7 +58,10 @@ class InjectedProxy(Struct, frozen=True):
 
 
 def mesh_proxy_named(container_name: str) -> Server | None:
-    """Return the proxy that a service mesh injects as a container of this name, if one does."""
+    """Return lameduck's entry for the mesh proxy with this container name, such as `istio-proxy`.
+
+    Return None if no known service mesh injects a container of this name.
+    """
     server = server_named(container_name)
     return server if server and server.injected else None
 

@@ -191,16 +191,21 @@ class OperatorPodSet(Struct, frozen=True):
 
     @property
     def grace(self) -> Field | None:
-        """The operator's own field for the grace period, or None if the pod spec's applies."""
+        """The custom resource's own field for its pods' grace period, which may be a missing field.
+
+        It is None if this kind of resource has no such field, or if the user set
+        `terminationGracePeriodSeconds` in the resource's pod spec instead.
+        """
         field = None if self.kind.grace is None else _below(self.at, self.kind.grace)
         return None if self.spec["terminationGracePeriodSeconds"] else field
 
     @property
     def container(self) -> Field | None:
-        """The main container's `image`, `lifecycle` and `env`, as the custom resource gives them.
+        """The main container's `image`, `lifecycle` and `env`, as a field shaped like a container.
 
-        Some custom resources put these keys directly beside the fields of a pod spec. The result is
-        None for any other kind of resource, and if `lifecycle` is not set.
+        This is for custom resources that have no entry for that container, and instead take those
+        keys directly beside pod spec fields such as `nodeSelector`. It is None for other kinds of
+        resource, and if the resource sets no `lifecycle`.
         """
         if not (self.kind.is_flat and self.spec["lifecycle"]):
             return None
@@ -243,9 +248,11 @@ class OperatorPodSet(Struct, frozen=True):
 
 
 def pod_sets_of(manifest: Manifest) -> list[OperatorPodSet] | None:
-    """Return the sets of pods that an operator makes for an object, or None for an unknown kind.
+    """Return the groups of identical pods that an operator creates for this custom resource.
 
-    A set is left out if it runs as a sidecar, or gives no replica count and has no default one.
+    Return None if lameduck does not know the resource's kind. A group is left out if it has `mode:
+    sidecar`, as an OpenTelemetry collector can, or if it has neither a replica count nor a default
+    one.
     """
     kinds = _OPERATORS.get(f"{manifest.group}/{manifest.kind}")
     if kinds is None:

@@ -16,11 +16,12 @@ _GOES_WITH_THE_POD = frozenset(
 def pitfalls_in(
     workload: Workload, listed: Callable[[Server], Sequence[Pitfall]]
 ) -> Iterator[tuple[Container, Pitfall]]:
-    """Yield each container whose server is set up to stop harmfully, with the first such pitfall.
+    """Yield each container whose server has a known harmful configuration, with that `Pitfall`.
 
-    A pitfall is a configuration that lameduck knows to be harmful for a server, such as a missing
-    preStop hook. `listed` picks the ones to test, as in `lambda server: server.needed_hook`. A
-    Job's containers are skipped, since they often run a server's tools and not the server.
+    An example is a server that needs a preStop hook and has none. `listed` returns the pitfalls to
+    test for a server, as in `lambda server: server.needed_hook`, and only the first that applies is
+    yielded. A Job's containers are skipped, since they often run a server's tools and not the
+    server.
     """
     for container in workload.containers:
         pitfalls = listed(container.server) if container.server else ()

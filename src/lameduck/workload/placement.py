@@ -97,7 +97,10 @@ def placements_of(
 
 
 def has_annotation(template: PodTemplate, annotation: tuple[str, str] | None) -> bool:
-    """Return whether the pod has an annotation with this key and value."""
+    """Return whether the pod template has this annotation, given as a key and a value.
+
+    The result is False if `annotation` is None.
+    """
     annotations = template.at["metadata"]["annotations"]
     return annotation is not None and annotations[annotation[0]].text() == annotation[1]
 

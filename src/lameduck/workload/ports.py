@@ -97,6 +97,9 @@ def image_pull_secrets(pod_spec: Field) -> list[str]:
 
 
 def file_and_line(container: Field) -> tuple[str, int | None]:
-    """Return the file and the line at which the container's name is written."""
+    """Return the file and the line number at which the container's name is written.
+
+    The line is None if it is not known, as for an object that was read from a cluster.
+    """
     excerpt = excerpt_of(container["name"])
     return excerpt.file, excerpt.line

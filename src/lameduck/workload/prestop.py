@@ -186,8 +186,8 @@ def pre_stop_hooks(containers: Iterable[PodContainer]) -> dict[str, Hook]:
 
 
 def is_stray_hook(holder: Field, name: str) -> bool:
-    """Return whether the key `name` of the mapping `holder` is a `preStop` that will not be read.
+    """Return whether the key `name` in the mapping `holder` is a misplaced or misspelt `preStop`.
 
-    That is one outside `lifecycle`, or one in another case or punctuation, such as `pre_stop`.
+    Kubernetes does not run such a hook. Examples are `preStop` outside `lifecycle`, and `pre_stop`.
     """
     return normalised(name) == "prestop" and (holder.key, name) != ("lifecycle", "preStop")

@@ -100,7 +100,7 @@ def runs_jobs(workload: Workload) -> bool:
 
 
 def labels_of(manifest: Manifest) -> dict[str, str]:
-    """Return an object's own labels, or none if they are malformed."""
+    """Return an object's `metadata.labels`, or an empty dict if they are malformed."""
     try:
         return manifest.root["metadata"]["labels"].mapping()
     except ShapeError:

@@ -35,9 +35,11 @@ class ConfiguredProgram:
                 self.server = self.server.in_variant(variant)
 
     def is_in(self, situation: Situation) -> bool:
-        """Return whether the program's settings, version and hook meet `situation`'s conditions.
+        """Return whether the program meets all the conditions in `situation`.
 
-        The result is False if the program is not a known server.
+        Those can test its settings, its version and its preStop hook, as in "older than version
+        3.4, and without the flag `--graceful`". The result is False if the program is not a known
+        server.
         """
         server, settings = self.server, self.settings
         return (
@@ -97,18 +99,20 @@ class ConfiguredProgram:
 
     @property
     def delay_is_unknown(self) -> bool:
-        """Whether it is unclear how long a known server is set to serve after its stop signal.
+        """Whether the program's shutdown delay is set to a value that cannot be worked out.
 
-        That is so if the setting is given as something like `$DELAY` that cannot be expanded.
+        The delay is how long a known server goes on serving after its stop signal. An example of
+        such a value is `$DELAY`, when that variable comes from a Secret.
         """
         setting = self.settings.find(self.server, self.server.delay) if self.server else None
         return setting is not None and setting.is_unknown
 
     @property
     def drain_is_unknown(self) -> bool:
-        """Whether it is unclear how long a known server is set to wait for its work to finish.
+        """Whether the program's shutdown timeout is set to a value that cannot be worked out.
 
-        That is so if the setting is given as something like `$TIMEOUT` that cannot be expanded.
+        The timeout is how long a known server waits for its work to finish. An example of such a
+        value is `$TIMEOUT`, when that variable comes from a Secret.
         """
         setting = self.settings.find(self.server, self.server.drain) if self.server else None
         return setting is not None and setting.is_unknown
@@ -122,9 +126,10 @@ class ConfiguredProgram:
 
     @cached_property
     def drain_modes(self) -> list[tuple[Server, Setting, bool]]:
-        """The settings given to the program that turn a server's graceful shutdown on or off.
+        """The program's settings that turn graceful shutdown on or off, such as `server.shutdown`.
 
-        Each item is the server, the setting, and True if the setting turns it on.
+        Each item is lameduck's entry for the server that has the setting (such as Spring Boot), the
+        setting as the container gives it, and True if its value turns graceful shutdown on.
         """
         own = self._timed_server
         modes = []

@@ -29,7 +29,7 @@ class RolloutLimits(Struct, frozen=True):
     at: Field
     """The mapping that holds `maxSurge` and `maxUnavailable`. It may be missing."""
     replicas: int
-    """The fewest replicas that the workload has, for which the limits are worked out."""
+    """The replica count, or the autoscaler's minimum. Percentage limits are taken of this."""
     max_surge: int
     max_unavailable: int
 
@@ -60,10 +60,11 @@ def is_recreated(template: PodTemplate) -> bool:
 
 
 def rolling_update_of(template: PodTemplate, inventory: Inventory) -> RolloutLimits | None:
-    """Return the limits of the rolling update of a Deployment, DeploymentConfig or Argo canary.
+    """Return the `maxSurge` and `maxUnavailable` of the workload's rolling update, in pods.
 
-    Return None for any other kind or strategy, for a canary with `trafficRouting`, and if there are
-    no replicas or a number is not known.
+    This covers a Deployment, a DeploymentConfig, and an Argo Rollout with a canary strategy but no
+    `trafficRouting`. Return None for any other kind or strategy, if there are no replicas, or if
+    the replica count or either limit is a placeholder such as `${COUNT}`.
     """
     key = _ROLLING_UPDATE_KEYS.get(template.manifest.kind)
     scale = inventory.scale_of(template) if key else None
@@ -98,11 +99,12 @@ def replaces_every_pod(template: PodTemplate) -> bool:
 
 
 def stops_in_a_row(template: PodTemplate, inventory: Inventory, pods: int) -> int:
-    """Return how many times, one after another, a rollout waits for old pods to stop.
+    """Return how many batches of old pods a rollout waits for, one batch after another.
 
-    `pods` is the number that run, or 0 to go by the workload's replicas. A StatefulSet, and a
-    DaemonSet with no surge, wait for each batch of `maxUnavailable` pods. Any other kind counts
-    once: a Deployment goes on while old pods terminate, or with `Recreate` stops them all at once.
+    A StatefulSet, or a DaemonSet with no `maxSurge`, stops `maxUnavailable` pods at a time, so 6
+    pods with `maxUnavailable: 2` give 3. Any other workload gives 1, since a Deployment either does
+    not wait for old pods or stops them all at once. `pods` is the number of running pods, or 0 to
+    use the manifest's replica count.
     """
     manifest = template.manifest
     if manifest.kind not in ("StatefulSet", "DaemonSet"):

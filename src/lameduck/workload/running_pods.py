@@ -23,29 +23,41 @@ Json = dict[str, Any]
 
 
 class PodGroup(Struct, frozen=True, gc=False):
-    """Those of a workload's pods that have the same preStop hooks, grace period and fixes."""
+    """A set of one workload's pods that have the same shutdown settings.
+
+    They agree in their preStop hooks, in `grace` (their grace period in seconds), and in the
+    changes that the auto-fix guard made to them.
+    """
 
     names: list[str]
     grace: int
     delays: dict[str, float]
     """For each app container that has a preStop hook, the seconds that the hook is sure to take."""
     fixes: PodFixes
-    """The changes that the pods' `lameduck/auto-fixed` annotation claims and their spec shows."""
+    """The auto-fix guard's changes that the pods' `lameduck/auto-fixed` annotation lists and that
+    their spec really has."""
 
     @classmethod
     def of(cls, pod: Pod) -> "PodGroup":
-        """Return the group of just this pod."""
+        """Return a `PodGroup` with this pod's shutdown settings, and only this pod in it."""
         return PodGrouper([pod]).groups()[0]
 
     def lacks(self, wanted: PodFixes) -> bool:
-        """Return whether the pods' specs have a shorter delay or grace period than these fixes."""
+        """Return whether these pods' preStop delay or grace period is shorter than `wanted`'s.
+
+        `wanted` holds the preStop sleeps and the grace period that the auto-fix guard would give a
+        new pod.
+        """
         if wanted.grace and self.grace < wanted.grace.after:
             return True
         return any(self.delays.get(each.container, 0) < each.seconds for each in wanted.sleeps)
 
 
 class PodGrouper:
-    """Sorts one workload's pods into `PodGroup`s, and keeps little more than their names."""
+    """Groups one workload's pods by their preStop hooks, grace period and auto-fix annotation.
+
+    To save memory, it keeps only those settings and the pods' names, and not the pods.
+    """
 
     def __init__(self, pods: Iterable[Pod] = ()) -> None:
         self._names: dict[bytes, list[str]] = {}
@@ -53,13 +65,16 @@ class PodGrouper:
             self.add(pod)
 
     def add(self, pod: Pod) -> None:
-        """Put a pod in the group of those that stop as it does."""
+        """Add a pod to the group that has its preStop hooks, grace period and auto-fix changes."""
         hooks = [(each.name, each.lifecycle.pre_stop) for each in pod.spec.containers]
         key = (pod.metadata.annotations.get(AUTO_FIXED), pod.spec.grace, hooks)
         self._names.setdefault(msgspec.json.encode(key), []).append(pod.metadata.name)
 
     def groups(self) -> list[PodGroup]:
-        """Return the groups of the pods that have been added."""
+        """Return a `PodGroup` for each set of added pods that have the same shutdown settings.
+
+        Those settings are the preStop hooks, the grace period and the auto-fix annotation.
+        """
         return [_group(names, *msgspec.json.decode(key)) for key, names in self._names.items()]
 
 
@@ -73,19 +88,30 @@ def _group(names: list[str], claim: str | None, grace: int, hooks: list[Any]) ->
 
 
 class RunningPods(Struct, frozen=True):
-    """A live workload's pods that are neither finished nor terminating, and what they all have."""
+    """A live workload's pods, and the changes that the auto-fix guard made to all of them.
+
+    Pods that are finished or terminating are left out. `groups` holds the others, grouped by their
+    preStop hooks, grace period and changes.
+    """
 
     owner: ObjectRef
-    """The workload that makes the pods, which for an Argo Rollout may not hold their template."""
+    """The workload that creates the pods. An Argo Rollout may take their template from a
+    Deployment, which is then `declared`."""
     groups: Sequence[PodGroup]
     declared: Json
-    """The object that has the pod spec, with injected containers but with none of the fixes."""
+    """The JSON of the object that holds the pod template. The pods' injected containers have been
+    added to it, but the auto-fix guard's changes have not."""
     shared: PodFixes
     """The auto-fix guard's changes that every pod has, and that the pod template lacks."""
 
     @classmethod
     def of(cls, owner: ObjectRef, groups: Sequence[PodGroup], declared: Json) -> "RunningPods":
-        """Return these pods of a workload, with the least of the fixes that any of them has."""
+        """Build a `RunningPods`, working out which auto-fix changes all the pods have.
+
+        `owner` is the workload, `groups` are its pods, and `declared` is the JSON of the object
+        that holds their pod template. If the pods were given different sleeps or grace periods, the
+        shortest counts.
+        """
         template = _template_in(declared)
         is_fixed = bool(groups) and all(each.fixes for each in groups)
         shared = _shared_by(groups, template) if template and is_fixed else PodFixes()
@@ -93,7 +119,7 @@ class RunningPods(Struct, frozen=True):
 
     @property
     def count(self) -> int:
-        """The number of pods."""
+        """The number of the workload's pods that are neither finished nor terminating."""
         return sum(len(each.names) for each in self.groups)
 
     @property
@@ -103,13 +129,20 @@ class RunningPods(Struct, frozen=True):
 
     @property
     def as_run(self) -> Json:
-        """The object to judge, whose pod template has the fixes that every pod has."""
+        """The workload's JSON, with a pod template that matches how its pods really run.
+
+        The preStop sleeps and the grace period that the auto-fix guard gave every pod are written
+        into the template.
+        """
         return with_pod_fixes(self.declared, self.shared)
 
     def as_declared(self, edited: Json, *, with_fixes: bool = False) -> Json:
-        """Return `declared` with only the changes that `edited` makes to `as_run`.
+        """Return the workload's JSON with the caller's edits, but without the auto-fix guard's.
 
-        With `with_fixes`, it keeps the pods' fixes too, but for those of injected containers.
+        `edited` is an edited copy of `as_run`, which is the workload with the guard's preStop
+        sleeps and grace period written into its pod template. The result is what to apply to the
+        cluster. With `with_fixes`, the guard's changes are kept too, except for the sleeps of
+        injected containers.
         """
         base, template = self.declared, _template_in(self.declared)
         if with_fixes and template:
@@ -121,7 +154,11 @@ class RunningPods(Struct, frozen=True):
 
 
 def with_pod_fixes(workload: Json, fixes: PodFixes) -> Json:
-    """Return a workload or pod with these fixes in its pod spec. The argument is not changed."""
+    """Return a workload or pod with the auto-fix guard's changes written into its pod spec.
+
+    `fixes` holds those changes: preStop sleeps and a longer grace period. `workload` itself is not
+    modified.
+    """
     return _with_template(workload, fixes.applied_to) if fixes else workload
 
 

@@ -117,10 +117,12 @@ class SandboxData(DataSources):
         return Volume(name, in_memory=at["emptyDir"]["medium"].text() == "Memory")
 
     def entries(self, kind: str, reference: Field) -> dict[str, Field]:
-        """Map each key of the referenced ConfigMap or Secret to the field that holds its value.
+        """Map each key of a ConfigMap or Secret to the manifest field that holds its value.
 
-        If the object is not in the manifests, raise `LameduckError`. Return an empty map instead if
-        the reference is optional, or the user left the object out with `--without`.
+        `kind` is "ConfigMap" or "Secret", and `reference` is the part of the pod spec that names
+        the object, such as a `secretRef`. If the object is not in the manifests, raise
+        `LameduckError`. Return an empty map instead if the reference is optional, or the user left
+        the object out with `--without`.
         """
         name = _name_in(reference)
         found = self.inventory.named(kind, name, self.template.manifest) or [
@@ -149,9 +151,12 @@ class SandboxData(DataSources):
         return entries
 
     def entry(self, kind: str, reference: Field, key: str) -> Field | None:
-        """Return the field that holds the value of one key of a ConfigMap or Secret.
+        """Return the manifest field that holds the value of one key of a ConfigMap or Secret.
 
-        If the key is missing, return None if the pod can do without it, or else raise an error.
+        `kind` is "ConfigMap" or "Secret", and `reference` is the part of the pod spec that names
+        the object, such as a `secretKeyRef`. If the object or key is missing, raise
+        `LameduckError`. Return None instead if the reference is optional, or the user left the
+        object out with `--without`.
         """
         entries = self.entries(kind, reference)
         if key not in entries and not self._may_be_missing(kind, reference):
@@ -168,10 +173,11 @@ class SandboxData(DataSources):
             raise ShapeError(entry, "base64") from None
 
     def downward_value(self, container: Field, selector: Field) -> str | None:
-        """Return a downward API value, made up for a pod that runs outside any cluster.
+        """Return a made-up downward API value for a pod that runs outside any cluster.
 
-        A value that only a cluster knows is None for a variable, and empty for a file. A `selector`
-        inside `env` is a variable's, and any other is a file's.
+        `selector` is a `fieldRef` or `resourceFieldRef`. If only a cluster could supply the value,
+        return an empty string for a file in a volume, so that the file is still created, and None
+        for an environment variable.
         """
         known = self._downward_value(container, selector)
         # A file that only a cluster could fill is still made, since programs expect it to exist.

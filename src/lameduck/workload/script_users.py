@@ -16,11 +16,12 @@ _NEARBY_SCRIPTS = ("*.sh", "*/*.sh", "*/*/*.sh")
 
 
 def exec_breaks_others(place: ScriptPosition, container: Container, inventory: Inventory) -> bool:
-    """Return whether `exec` before a command in a script file may break another use of that file.
+    """Return whether putting `exec` before a command in a script file may break its other users.
 
-    It may if a file of that name is sourced by a container, a ConfigMap or a `.sh` file in the
-    top three levels of the image's build context. It also may if the command is like `"$@"`, and a
-    container's argument names one of the script's functions, since `exec` cannot run a function.
+    `place` is the command's position in a script that `container` runs. There are two such risks.
+    One is that a container, a ConfigMap or a `.sh` file near the Dockerfile sources a file of that
+    name, and so would never get control back. The other is that the command is like `"$@"` and some
+    container passes it the name of one of the script's functions, which `exec` cannot run.
     """
     script = place.script
     if not (script and script.file and (block := syntax.parse(script.text or ""))):

@@ -114,8 +114,9 @@ def select_workload(
 ) -> SelectedWorkload:
     """Load the files and return the workload with this name, such as `web` or `deploy/web`.
 
-    The name can be empty if there is only one workload. Helm hooks do not count as such. Raise
-    `LameduckError` if a file has a problem, or if not exactly one workload matches.
+    `name` may be empty if the files have only one workload, not counting Helm hooks such as a
+    chart's tests. Raise `LameduckError` if a file has a problem, or unless exactly one workload
+    matches.
     """
     inputs = discover(paths, lambda _: False)
     loaded = load_files(inputs, structs.replace(helm, finds_releases=False), stdin, secrets=True)

@@ -47,8 +47,8 @@ class Exposure(Struct, frozen=True):
     balancer: LoadBalancer | None
     """The cloud load balancer that sends straight to the pods' IPs, or None if none is seen."""
     via: Manifest
-    """The object, such as an Ingress, that makes the pods `balancer`'s targets, or else the
-    Service."""
+    """The object, such as an Ingress, that tells `balancer` to send to the pods' IPs. It is the
+    Service itself if no other object does, or if there is no balancer."""
     routes: tuple[Manifest, ...] = ()
     """The Ingresses, HTTPRoutes and similar objects in front of the Service."""
 
@@ -77,8 +77,8 @@ def service_port(exposures: Iterable[Exposure], wanted: str | None) -> ServicePo
     """Return the first TCP port of these Services whose name, number or `targetPort` is `wanted`.
 
     Without `wanted`, return the first TCP port that is not just for metrics. Return None if no port
-    matches. A port whose `protocol` is not written out is skipped, so the Services must be live
-    ones.
+    matches. The Services must come from a cluster, where `protocol` is always filled in, since a
+    port without `protocol: TCP` is skipped.
     """
     for exposure in exposures:
         for entry in exposure.service.root["spec"]["ports"]:
@@ -105,7 +105,11 @@ class RouteRule(Struct, frozen=True):
 
 
 def rules_leading_to(exposure: Exposure) -> Iterator[RouteRule]:
-    """Yield each entry of `rules` or `routes`, in the Service's routes, that names the Service."""
+    """Yield each routing rule that has the Service as a backend.
+
+    The rules are the entries of `spec.rules` or `spec.routes` in the Ingresses, HTTPRoutes and
+    similar objects in front of the Service.
+    """
     service = exposure.service
     for route in dict.fromkeys(exposure.routes):
         spec = route.root["spec"]
@@ -154,7 +158,11 @@ class Routes:
         return filter(_is_only_dns, self._services_of(template))
 
     def is_scraped(self, template: PodTemplate, exposure: Exposure) -> bool:
-        """Return whether an annotation or a monitor has Prometheus scrape the Service or pods."""
+        """Return whether Prometheus is set to scrape the Service or the template's pods.
+
+        That takes a `prometheus.io/scrape` annotation on either of them, or an object such as a
+        ServiceMonitor or PodMonitor that selects them.
+        """
         holders = (exposure.service.root["metadata"], template.at["metadata"])
         if any(each["annotations"]["prometheus.io/scrape"].flag() for each in holders):
             return True

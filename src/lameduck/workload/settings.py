@@ -158,9 +158,11 @@ class ContainerSettings:
         self._files: dict[str, list[ConfigFile]] = {}
 
     def find(self, program: Configurable, names: SettingNames) -> Setting | None:
-        """Return the first setting in `names` that the container gives `program`, or None.
+        """Return one of `program`'s settings as the container sets it, or None if it is unset.
 
-        A name is a flag (`--timeout`), a variable (`$TIMEOUT`) or a key in a config file.
+        `names` are the setting's alternative names, and the first that is set wins. Each is a flag
+        (`--timeout`), a variable (`$TIMEOUT`) or a key in a config file. `program` is lameduck's
+        entry for a known program, which says where that program reads its settings.
         """
         for name in names:
             for given in self._places_for(program, name):
@@ -169,18 +171,20 @@ class ContainerSettings:
         return None
 
     def duration(self, program: Configurable, names: SettingNames) -> Duration | None:
-        """Return, as a duration, the first setting in `names` that the container gives `program`.
+        """Return the duration that the container sets for one of `program`'s settings.
 
-        Return None if none is set, or if that setting's value is not a duration.
+        `names` are the setting's alternative names, such as `--timeout` and `$TIMEOUT`, and the
+        first that is set wins. Return None if none is set, or if the value is not a duration.
         """
         setting = self.find(program, names)
         return setting.duration(program.unit) if setting else None
 
     def meets(self, program: Configurable, condition: SettingCondition) -> bool:
-        """Return whether the program's setting that `condition` names has one of its listed values.
+        """Return whether one of `program`'s settings has a value in `condition.values`.
 
-        In those values, `*` matches any text. An empty one matches only if the setting is certainly
-        not given, and so not if it might be in a file that lameduck cannot read.
+        The setting is looked up by the names in `condition.setting`, such as `--pool`. In the
+        values, `*` matches any text. The value `""` matches only if the setting is certainly unset,
+        and so not if it might be in a file that lameduck cannot read.
         """
         if setting := self.find(program, condition.setting):
             return bool(setting.value) and glob_matcher(*condition.values)(setting.value.lower())
@@ -241,14 +245,14 @@ class ContainerSettings:
     def likely_delay(self) -> Duration | None:
         """Guess how long the program goes on serving after the stop signal.
 
-        Return the value of the first setting whose name suggests a shutdown delay, or None.
+        Return the value of the first setting with a name like `--shutdown-delay`, or None.
         """
         return self._guess(_LIKE_A_DELAY)
 
     def likely_drain(self) -> Duration | None:
         """Guess how long the program allows itself to finish its work when it is stopping.
 
-        Return the value of the first setting whose name suggests such a time limit, or None.
+        Return the value of the first setting with a name like `--shutdown-timeout`, or None.
         """
         return self._guess(_LIKE_A_DRAIN)
 

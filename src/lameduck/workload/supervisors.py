@@ -43,11 +43,11 @@ class SupervisedProgram(Struct, frozen=True):
 
     @property
     def takes(self) -> Duration | None:
-        """The time that the program may take to stop, or None if no setting says.
+        """The time that the program may take to stop, or None if that is not known.
 
-        That is the program's own timeout for finishing its work. If the supervisor would kill it
-        sooner, or it has no such timeout, the supervisor's timeout is used instead, provided that
-        the user set it. Failing that, the program's timeout counts only if the user set that.
+        This is the program's own timeout for finishing its work, if that runs out before the
+        supervisor would kill it. Otherwise it is the supervisor's timeout, or else the program's,
+        but only one that the user set: a default does not count here.
         """
         drain, wait = self.program.drain, self.wait
         if drain and (wait is None or drain.seconds <= wait.seconds):

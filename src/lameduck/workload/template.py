@@ -82,7 +82,10 @@ class PodTemplate(Struct, frozen=True, eq=False):
 
     @property
     def default_grace(self) -> float:
-        """The seconds of grace that the pods get if `grace_field` is missing."""
+        """The grace period in seconds that the pods get if the manifest sets none.
+
+        It is 30, unless Knative or the pods' operator has a default of its own.
+        """
         if self.manifest.group == _KNATIVE:
             return _KNATIVE_DEFAULT_TIMEOUT
         return self.pod_set.kind.default_grace if self.pod_set else DEFAULT_GRACE
@@ -95,7 +98,7 @@ class PodTemplate(Struct, frozen=True, eq=False):
 
     @property
     def shares_processes(self) -> bool:
-        """Whether the containers share the pod's or the node's PIDs, so that none has PID 1."""
+        """Whether the pod sets `shareProcessNamespace` or `hostPID`, so no container has PID 1."""
         return self.spec["shareProcessNamespace"].flag() or self.spec["hostPID"].flag()
 
     def container_phases(self) -> Iterator[tuple[Field, ContainerPhase]]:

@@ -73,7 +73,7 @@ class Workload:
         ]
         self.grace_field = template.grace_field
         self.spec_grace = self.grace_field.integer()
-        """The seconds that the spec gives, or None if it gives none or only a placeholder."""
+        """The grace period in the manifest, in seconds, or None if it is unset or a placeholder."""
         self._asked_grace = template.default_grace if self.spec_grace is None else self.spec_grace
         self.grace = effective_grace(self._asked_grace)
         """The grace period in seconds that the kubelet applies, ignoring limits such as a spot
@@ -93,18 +93,20 @@ class Workload:
             self.cluster = replace(self.cluster, routing_delay=measured)
 
     def measured_delay(self, exposure: Exposure) -> float | None:
-        """Return the longest `lameduck/routing-delay` that applies to a Service's traffic, or None.
+        """Return how many seconds the user says that a Service goes on routing to a stopping pod.
 
-        It may be on the pod, its workload, the Service, a route or the Namespace. One that is not a
-        duration is skipped.
+        That is the longest `lameduck/routing-delay` annotation on the workload, its pod template,
+        the Service, its routes or the Namespace. Return None if none of them has one that is a
+        duration above zero.
         """
         fields = self._routing_delay_fields([exposure])
         return max(filter(None, (duration_or_none(each.text()) for each in fields)), default=None)
 
     def malformed_routing_delays(self) -> list[Field]:
-        """Return the `lameduck/routing-delay` annotations that concern it and are not durations.
+        """Return the workload's `lameduck/routing-delay` annotations that are not durations.
 
-        A placeholder, such as `${DELAY}`, is not counted as malformed.
+        They are looked for on the workload, its pod template, its Services, their routes and its
+        Namespace. A placeholder, such as `${DELAY}`, is not counted as malformed.
         """
         return [
             each
@@ -179,9 +181,11 @@ class Workload:
         return receivers(self.containers, exposure)
 
     def reached_only_through(self, exposure: Exposure, routing_delay: float) -> "Workload":
-        """Return a copy with just one of its clients' Services, and with that one's routing delay.
+        """Return a copy of the workload that gets its traffic through just this one Service.
 
-        The rules about routing then judge that Service alone. Who the clients are stays as judged.
+        This lets the rules about routing judge that Service alone. `routing_delay` is the seconds
+        for which the Service goes on sending new connections to a stopping pod. The copy keeps the
+        original's `clients.kind`, such as whether traffic comes from outside the cluster.
         """
         one = copy(self)
         one.cluster = replace(self.cluster, routing_delay=routing_delay)
@@ -190,7 +194,10 @@ class Workload:
         return one
 
     def without_a_cap(self) -> "Workload":
-        """Return a copy that is judged as if no platform limited its grace period."""
+        """Return a copy whose `timeline` ignores any limit that nodes put on the time to stop.
+
+        Spot nodes, for example, can end a pod before its grace period is over.
+        """
         free = copy(self)
         free.timeline = replace(self.timeline, cap=None)
         return free
@@ -258,12 +265,12 @@ class Workload:
         return scale.autoscaler if scale else None
 
     def is_scaled_in_mid_job(self, container: Container | None, timing: ContainerTiming) -> bool:
-        """Return whether an autoscaler can remove this container while it runs a job.
+        """Return whether an autoscaler's scale-in could stop this container in the middle of a job.
 
-        That takes an autoscaler, a drain time in `timing`, and either a known job worker or a pod
-        that has no Service. It is False if `container` is None, as for a mesh proxy. The drain time
-        is how long the program waits for its work after the stop signal. The busy-pods guard is not
-        considered.
+        It could if the workload has an autoscaler, the container is a known job worker or its pod
+        has no Service, and `timing.drain` gives it a time to finish its work after the stop signal.
+        The result is False if `container` is None, which stands for an injected mesh proxy.
+        Protection by the busy-pods guard is not considered.
         """
         is_worker = container is not None and (container.runs_jobs or not self.exposures)
         return is_worker and timing.drain is not None and self.autoscaler is not None

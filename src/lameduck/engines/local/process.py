@@ -89,7 +89,11 @@ class _OutputPipe:
 
 
 class LocalProcess(RunningContainer):
-    """A command that runs directly on this machine, and is watched and stopped like a container."""
+    """A command that runs directly on this machine, and is watched and stopped like a container.
+
+    `isolation` says whether it has a PID namespace of its own. If it has none, `why_not_isolated`
+    gives the reason for messages, such as "only Linux has them".
+    """
 
     def __init__(self, isolation: Isolation, why_not_isolated: str = "") -> None:
         super().__init__(isolation, why_not_isolated)

@@ -43,7 +43,9 @@ def main(descriptor: str) -> None:
 class Supervisor:
     """Runs one program and its preStop hook as child processes, at lameduck's request.
 
-    The hook's output goes to the file descriptor `hook_log`.
+    The requests arrive on `connection`. The children get the variables in `environment`, and if
+    `isolate` is true they run in a new PID namespace. The hook's output goes to the file descriptor
+    `hook_log`.
     """
 
     def __init__(

@@ -52,7 +52,10 @@ def is_visible(pid: int, container_id: str) -> bool:
 
 
 class EngineContainer(RunningContainer):
-    """A container that has been created on Docker or Podman."""
+    """A container that has been created on Docker or Podman.
+
+    `argv` is the command line of its PID 1, and `tty` says whether it has a terminal.
+    """
 
     def __init__(self, api: Api, container_id: str, argv: tuple[str, ...], *, tty: bool) -> None:
         super().__init__(Isolation.CONTAINER)
