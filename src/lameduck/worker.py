@@ -126,7 +126,11 @@ class Worker:
 
 
 class Job:
-    """A context manager for one piece of work. While it is open, the pod's removal is delayed."""
+    """A context manager for one piece of work. While it is open, the pod's removal is delayed.
+
+    Get one from `Worker.job`. While `is_looking` is true, the job is still fetching work and has
+    found none, so it does not make the pod report itself busy.
+    """
 
     def __init__(self, worker: Worker, *, is_looking: bool) -> None:
         self._worker, self.is_looking = worker, is_looking

@@ -29,9 +29,15 @@ class CheckCoverage(Struct):
     dockerfiles: dict[str, str] = {}
     """For each image that was read from a Dockerfile, the path of that Dockerfile."""
     partial_files: set[str] = set()
-    """These files have template lines, or a placeholder for a grace period, which were not read."""
+    """The files that were only partly read.
+
+    They have unrendered template tags, or a placeholder such as `${GRACE}` for a grace period.
+    """
     malformed_delays: dict[Problem, None] = {}
-    """Its keys name each `lameduck/routing-delay` that was left out, since it is not a duration."""
+    """A problem for each `lameduck/routing-delay` annotation that is not a valid duration.
+
+    The dict serves as an ordered set.
+    """
 
     def add(self, workload: Workload) -> None:
         """Record what is known of a workload's containers.
@@ -53,7 +59,7 @@ class CheckCoverage(Struct):
                     self.unknown_programs[image] += 1
 
     def extend(self, other: "CheckCoverage") -> None:
-        """Add what is known of some more workloads."""
+        """Add the counts, images and files of `other`, which covers other workloads, to these."""
         self.containers += other.containers
         self.unknown_programs.update(other.unknown_programs)
         self.dockerfiles |= other.dockerfiles

@@ -16,10 +16,12 @@ def with_their_dockerfiles(
     scope: Scope,
     run_rules: Callable[[Scope], list[Fault]],
 ) -> Iterator[Fault]:
-    """Yield the workload's faults, with the Dockerfile named in those that depend on one.
+    """Yield the workload's faults, and name the Dockerfile in the evidence of any that rest on one.
 
-    To tell which do, `run_rules` checks the workload again in a scope that has no Dockerfile. An
-    error that depends on a Dockerfile which is only assumed to build the image becomes a warning.
+    lameduck reads an image's Dockerfile to learn what the image runs. To tell which faults rest on
+    that, `run_rules` is called to check the workload again with a copy of `scope` that has no
+    Dockerfiles. If lameduck only guessed that the Dockerfile builds the image, an error that rests
+    on it becomes a warning.
     """
     built = {each.name: each.image for each in workload.containers if each.image.dockerfile}
     if not any(fault.container in built for fault in faults):

@@ -24,10 +24,11 @@ _GUARDS = {
 
 
 def mistyped_labels(namespaces: Mapping[str, Mapping[str, str]]) -> Iterator[str]:
-    """Yield a warning for each label that looks like an opt-in to a guard, but has no effect.
+    """Yield a warning for each Namespace label that is meant to turn a guard on, but is mistyped.
 
-    `namespaces` has the labels of each Namespace. A value such as `disabled` or `off` is taken to
-    be deliberate, and so is a similar key beside the right one.
+    An example is `lameduck/autofix=enabled` for `lameduck/auto-fix=enabled`. `namespaces` maps each
+    Namespace's name to its labels. A value such as `disabled` or `off` is not reported, and nor is
+    a mistyped key in a Namespace that also has the right key.
     """
     for name, labels in sorted(namespaces.items()):
         for key, value in labels.items():

@@ -172,13 +172,14 @@ def _is_ignored(fault: Fault, workload: Workload, ignores: Sequence[Ignore]) -> 
 
 @lru_cache(maxsize=64)
 def routed_until_exit(seen: StoppedPod, cure: str) -> Finding | None:
-    """Return an error if the kubelet stopped a pod without deleting it, while it had clients.
+    """Return an error for a pod that had clients, and that its kubelet stopped without deleting.
 
-    Such a pod has no `deletionTimestamp`, so its Service routes to it until its containers have
-    exited: https://github.com/kubernetes/kubernetes/issues/116965
+    The caller must know that the pod was stopped in that way. It then has no `deletionTimestamp`,
+    so its Service routes to it until its containers have exited:
+    https://github.com/kubernetes/kubernetes/issues/116965
 
-    `cure` is the advice to put in the finding. Return None if no client would lose a request by
-    that, or if the user ignores the rule `port-closed-while-routed`.
+    `cure` is the advice to put in the finding. Return None if no client would lose a request, or if
+    the user ignores the rule `port-closed-while-routed`.
     """
     workload, rule = _workload_in(seen), traffic.PORT_CLOSED_WHILE_ROUTED
     if not workload.clients.need_a_delay:

@@ -107,9 +107,9 @@ class CheckReport(Struct, frozen=True):
     images_were_read: bool = False
     """Whether the real images were read, as `--inspect-images` and `--fetch` ask."""
     auto_fix: "dict[ObjectRef, AutoFixOutlook]" = {}
-    """The auto-fix guard's part in each live workload that it covers or has fixed a pod of."""
+    """What the auto-fix guard has added and would add to the pods of each live workload."""
     mistyped_labels: list[str] = []
-    """A warning for each label of a live Namespace that fails to opt in to a guard."""
+    """A warning for each Namespace label that is meant to turn a guard on, but is mistyped."""
 
     def count(self, severity: Severity) -> int:
         """Return the number of findings of this severity, without those that repeat another."""

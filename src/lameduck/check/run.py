@@ -18,9 +18,10 @@ def check(
 ) -> CheckReport:
     """Check the request's files, charts and kustomizations, and return the report.
 
-    If `request.mode` is `FixMode.FIX`, this also writes the fixes to the user's files. A caller
-    that has already searched the request's paths passes them as `inputs`, and `ahead` gives those
-    of their files that another process has read.
+    If `request.mode` is `FixMode.FIX`, this also writes the fixes to the user's files. The other
+    arguments only save time. `inputs` are the files under the request's paths, if the caller has
+    already searched them. `ahead(path)` returns a file's objects if another process has already
+    parsed it, and otherwise None.
     """
     images, runner, loaded, results = _load_and_run(request, inputs, ahead)
     if request.mode is FixMode.CHECK:

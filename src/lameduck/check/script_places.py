@@ -8,8 +8,8 @@ def cause_in_image(container: Container, place: ScriptPosition) -> tuple[str, ..
     """Return a sentence of evidence that says where in an image's script a fault's cause is.
 
     The sentence, such as `The cause is in line 3 of /start.sh.`, is the tuple's only item. It names
-    the repository's file if a Dockerfile copies the script in. The tuple is empty for a script that
-    is written in a manifest or a Dockerfile.
+    the repository's file if a Dockerfile copies the script in. The tuple is empty if the script is
+    not a file of the image, as when it is inline in a command or mounted from a ConfigMap.
     """
     script = place.script
     if not (script and script.file) or container.environment.file_at(script.file):

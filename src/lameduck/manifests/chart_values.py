@@ -80,9 +80,9 @@ def setting_name(path: Sequence[Key]) -> str:
 def may_be_settable(release: Release, manifest: Manifest, name: str) -> bool:
     """Return whether a Helm value might set the field `name`, such as `lifecycle`, of an object.
 
-    This only reads the object's template. It returns False if the template has no `{{` at that key,
-    and spells out the object's spec itself. For a template that takes its spec from a helper, it
-    returns True.
+    This reads the object's template and does not run Helm. The result is False only if the template
+    writes out the object's spec itself, and either lacks that field or has no `{{` in it. It is
+    True for a template that takes its spec from a helper.
     """
     lines = _whole_template(release, manifest)
     if lines is None or manifest.kind == "ConfigMap":

@@ -159,9 +159,9 @@ def changed_fields(
 ) -> Iterator[tuple[tuple[Key, ...], Value | None]]:
     """Yield the path and the new value of each field in which two versions of an object differ.
 
-    The value is None for a field that was removed, and these come last in their mapping. A list
-    counts as one field, and its items are given as text, unless it holds mappings and has kept its
-    length. `path` is put in front of each path.
+    The value is None for a field that was removed. A changed list is yielded whole, as a list of
+    strings, except that a list of mappings that has kept its length is compared item by item.
+    `path` is put in front of each path.
     """
     if old == new:
         return
@@ -235,7 +235,11 @@ def json_patch(old: Manifest, new: Manifest) -> list[dict[str, Any]]:
 
 
 def patch_operations(old: Data, new: Data, path: str) -> Iterator[dict[str, Any]]:
-    """Yield the steps of `json_patch` for plain data, which is at the JSON pointer `path`."""
+    """Yield the JSON patch (RFC 6902) operations that turn the data `old` into `new`.
+
+    `path` is the data's JSON pointer, such as `/spec`, or is empty for a whole object. A change to
+    a list item that has a `name` is preceded by a `test` of that name.
+    """
     if isinstance(old, dict) and isinstance(new, dict):
         if path.rpartition("/")[2].isdecimal() and "name" in old:
             yield {"op": "test", "path": f"{path}/name", "value": old["name"]}

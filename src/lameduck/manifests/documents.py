@@ -45,7 +45,10 @@ class Document(Struct, frozen=True, eq=False, dict=True):
     indent: int = 0
     """An item of a List begins with this many characters of indentation and dash."""
     fixed_text: str | None = None
-    """The text with stand-ins for a template's tags, or None if the document is no template."""
+    """The text with each template tag, such as `{{ .name }}`, replaced so that it parses.
+
+    It is None if the document has no such tags.
+    """
 
     def __repr__(self) -> str:
         return f"Document({self.source.name!r}, {self.start})"

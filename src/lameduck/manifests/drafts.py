@@ -28,9 +28,12 @@ class YamlPlace(Struct, frozen=True):
     document: int = 0
     """This is the index of the document in the file."""
     block: tuple[Key, ...] = ()
-    """If the data is YAML inside a string, as an inline patch is, this is the string's path."""
+    """The keys that lead to a string of YAML that holds the data, such as an inline patch.
+
+    It is empty if the data is not inside a string.
+    """
     path: tuple[Key, ...] = ()
-    """This leads to the data from the top of the document, or of the YAML in `block`."""
+    """The keys that lead to the data, from the top of the document or of that string's YAML."""
 
 
 class Drafts:
@@ -65,7 +68,7 @@ class Drafts:
         return self._on_disk[real]
 
     def documents(self, file: Path) -> Iterator[tuple[YamlPlace, Data]]:
-        """Yield the place and the data of each YAML document in a file, with the edits so far.
+        """Yield the position and the parsed data of each YAML document in a file, as edited so far.
 
         A document that cannot be parsed is skipped, and an unreadable file yields nothing.
         """
@@ -78,9 +81,9 @@ class Drafts:
                 yield YamlPlace(file, index), document.data
 
     def index_of_document(self, file: Path, start: int) -> int:
-        """Return the index of the first YAML document with data at or after offset `start`.
+        """Return the index of a file's first non-empty YAML document at or after offset `start`.
 
-        The offset is in the file as it is on the disk. The result is 0 if there is no such
+        The offset is in the file's text before any edits. The result is 0 if there is no such
         document.
         """
         current, change = self.source(file), self.edited.get(Path(os.path.realpath(file)))
@@ -105,15 +108,20 @@ class Drafts:
         return why_not_written(source)
 
     def value_at(self, place: YamlPlace, path: Sequence[Key]) -> Data:
-        """Return the field at `path` below a place in a file, or None if it is not there."""
+        """Return a value in a YAML file as edited so far, or None if it is not there.
+
+        `place` names the file and a position in it, and `path` is the keys that lead on from there.
+        """
         return data_at(self._document(place).data, (*place.path, *path))
 
     def set_field(
         self, place: YamlPlace, path: Sequence[Key], value: Value | None, *, at_end: bool = False
     ) -> None:
-        """Set the field at `path` below a place in a file, or remove it if `value` is None.
+        """Set a field in the in-memory copy of a YAML file, or remove it if `value` is None.
 
-        With `at_end`, a new key goes last in its mapping. This may raise `CannotEditError`.
+        `place` names the file and a position in it, and `path` is the keys that lead from there to
+        the field. With `at_end`, a new key goes last in its mapping. Raise `CannotEditError` if the
+        file may not be edited, or if the edit would change something else.
         """
         document, whole = self._document(place), (*place.path, *path)
         old = data_at(document.data, whole)

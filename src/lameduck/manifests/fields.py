@@ -66,7 +66,10 @@ class Manifest(Struct, frozen=True, eq=False):
 
 
 class ShapeError(Exception):
-    """A field has a type that the API server would refuse."""
+    """A field has a type that the API server would refuse.
+
+    `expected` is a phrase such as `a mapping`, which gives the message `spec must be a mapping`.
+    """
 
     def __init__(self, field: "Field", expected: str) -> None:
         super().__init__(f"{field.dotted} must be {expected}")
@@ -231,9 +234,10 @@ def manifests_in(document: Document) -> Iterator[Manifest]:
 def manifests_at(
     document: Document, path: tuple[Key, ...], data: Data, implied: dict[str, str]
 ) -> Iterator[Manifest]:
-    """Yield the Kubernetes objects in `data`, which is at `path` in the document.
+    """Yield the Kubernetes objects in `data`, which may be one object, a list or a `kind: List`.
 
-    `implied` may hold the `kind` and `apiVersion` of the objects that lack their own.
+    `path` is the keys that lead to `data` in the document. `implied` is empty, or gives the `kind`
+    and `apiVersion` for objects that lack their own, as the items of a DeploymentList do.
     """
     if isinstance(data, list):
         for index, item in enumerate(data):

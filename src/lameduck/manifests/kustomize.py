@@ -61,8 +61,8 @@ def render_kustomization(build: KustomizeBuild) -> Source:
 def substituted(text: str, variables: Mapping[str, str], *, uses_defaults: bool = True) -> str:
     """Return the text with `${NAME}` and `${NAME:=default}` replaced, as Flux does after a build.
 
-    A variable with no known value and no default is left, since a Secret may hold it. If
-    `uses_defaults` is false, so is one that has a default.
+    A name that is not in `variables` is replaced by its default. If it has no default, or if
+    `uses_defaults` is false, it is left as written, since a Secret may hold its value.
     """
 
     def value_of(found: re.Match[str]) -> str:
@@ -77,7 +77,10 @@ def substituted(text: str, variables: Mapping[str, str], *, uses_defaults: bool 
 
 
 def post_rendered(manifests: bytes, kustomization: str) -> bytes:
-    """Return the manifests after a kustomization, given as JSON with no `resources`, is applied."""
+    """Run kustomize on Helm's YAML output `manifests`, and return the resulting YAML.
+
+    `kustomization` is the JSON of the kustomization to apply, without its `resources`.
+    """
     with tempfile.TemporaryDirectory(prefix="lameduck-") as folder:
         Path(folder, "rendered.yaml").write_bytes(manifests)
         return _build_over(

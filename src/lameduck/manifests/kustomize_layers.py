@@ -143,7 +143,7 @@ class KustomizeTree:
         return found[0]
 
     def trace(self, manifest: Manifest) -> TracedObject | None:
-        """Return the local definition and patches of an object that the build made.
+        """Return the parts of local files that define and patch `manifest`, an object of the build.
 
         The result is None unless exactly one local object fits its kind, name and namespace.
         """

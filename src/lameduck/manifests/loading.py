@@ -56,11 +56,11 @@ def load(
     secrets: bool = False,
     ahead: ReadAhead | None = None,
 ) -> Loaded:
-    """Read standard input and every plain file, and return the manifests and what failed.
+    """Read `stdin` and the plain files in `inputs`, and return the manifests and what failed.
 
     Secrets are left out, unless `secrets` is true: they are then in the result's `secrets` list.
-    `ahead` returns the result for a file that another process has already read, or None if this one
-    must read it. It is not called if `secrets` is true.
+    `ahead(path)` saves time by returning a file's objects if another process has already parsed it,
+    and otherwise None. It is not called if `secrets` is true.
     """
     loaded = Loaded(problems=list(inputs.problems), secrets=[] if secrets else None)
     if stdin:

@@ -34,9 +34,10 @@ def paths_matching(folder: Path, glob: str) -> list[Path]:
 
 
 def copy_under(top: Path, path: Path) -> Path:
-    """Return where an absolute path lies in a copy of the file system under `top`.
+    """Return the path for a copy of `path` under `top`, and create its parent folders.
 
-    The folders above that place are made, and nothing is copied.
+    `path` must be absolute. For `/tmp/x` and `/app/a.yaml`, the result is `/tmp/x/app/a.yaml`. The
+    file itself is not copied.
     """
     copy = Path(top, *path.parts[1:])
     copy.parent.mkdir(parents=True, exist_ok=True)

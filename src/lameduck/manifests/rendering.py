@@ -7,12 +7,11 @@ from lameduck.model.errors import LameduckError
 
 
 def add_rendered(loaded: Loaded, inputs: Inputs, helm: HelmOptions) -> None:
-    """Render the inputs' charts and kustomizations as they are deployed, and add them to `loaded`.
+    """Render the inputs' charts and kustomizations, and add the objects and errors to `loaded`.
 
-    A plain file that Flux patches is replaced there by its patched form. The releases that Argo CD,
-    Flux and helmfile declare are rendered too, and failures are recorded in `loaded`. Raise
-    `LameduckError` if `helm` has values and there is no chart, or if a values file is really a
-    manifest.
+    The releases that Argo CD, Flux and helmfile declare are rendered too. If Flux patches a plain
+    file, the patched objects replace that file's in `loaded`. Raise `LameduckError` if the user
+    gave `--values` or `--set` and there is no chart, or if a values file is really a manifest.
     """
     for file in helm.values:
         refuse_manifest_as_values(file)

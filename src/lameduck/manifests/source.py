@@ -69,7 +69,10 @@ class Source(Struct, frozen=True, eq=False, dict=True):
 
     @property
     def namespace(self) -> str:
-        """The namespace of the objects that name none, or "" if that is unknown."""
+        """The namespace that the Helm release or kustomize build gives to objects that have none.
+
+        It is empty if there is no such namespace, as for a plain file.
+        """
         rendered = self.release or self.build
         return rendered.namespace if rendered else ""
 

@@ -18,7 +18,10 @@ from lameduck.workload.workload import Workload
 
 
 def settings_for(workload: Workload, status: AutoFixStatus) -> AutoFixSettings:
-    """Return the guard's settings or, if they are not known, the chart's defaults."""
+    """Return the auto-fix guard's settings from `status`, or its defaults if `status` has none.
+
+    The defaults are those for the workload's cluster, such as its Kubernetes version.
+    """
     if status.settings:
         return status.settings
     cluster = workload.cluster
@@ -34,9 +37,14 @@ def outlook_of(
     settings: AutoFixSettings,
     target: Target,
 ) -> AutoFixOutlook:
-    """Return which pods lack the guard's fixes, and what those cost. Its `cures` are left empty.
+    """Compare a workload's running pods with what the auto-fix guard would give a new pod.
 
-    `workload` was read from `running.as_run`. Raise `ShapeError` if a field has the wrong type.
+    The result says which pods lack the guard's fixes, how to restart them in the cluster `target`,
+    and how much longer a rollout would take. Its `cures`, the rules that the fixes satisfy, are
+    left for the caller to fill in.
+
+    The pod template of `workload` must include the fixes that all its pods already have, as
+    `running.as_run` does. Raise `ShapeError` if a field has the wrong type.
     """
     shared = running.shared
     plan = PodFixPlan(shared)

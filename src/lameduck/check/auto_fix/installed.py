@@ -25,14 +25,21 @@ _OURS = resources.Query(resources.MUTATING_WEBHOOKS, labels="app.kubernetes.io/n
 
 
 class PublishedAutoFix(Struct, frozen=True, rename="camel"):
-    """The value of the annotation `lameduck/auto-fix-settings`."""
+    """The auto-fix guard's settings, as it publishes them for lameduck's commands to read.
+
+    They are the JSON in the annotation `lameduck/auto-fix-settings` of its
+    MutatingWebhookConfiguration.
+    """
 
     settings: AutoFixSettings
     is_dry_run: bool = False
 
     @classmethod
     def on(cls, configuration: Meta) -> "PublishedAutoFix | None":
-        """Return what a webhook's configuration says, or None if that is missing or malformed."""
+        """Parse the auto-fix guard's settings from a MutatingWebhookConfiguration's metadata.
+
+        Return None if the annotation `lameduck/auto-fix-settings` is missing or malformed.
+        """
         try:
             text = configuration.annotations.get(AUTO_FIX_SETTINGS, "")
             return msgspec.json.decode(text, type=cls)
@@ -57,11 +64,14 @@ class AutoFixState(StrEnum):
 
 
 class AutoFixStatus(Struct, frozen=True):
-    """Whether the auto-fix guard fixes a workload's new pods, and the settings to predict it by."""
+    """Whether the auto-fix guard fixes a workload's new pods, and the guard's settings."""
 
     state: AutoFixState
     gap: str | None = None
-    """A clause that says why new pods are not fixed, or None if they are."""
+    """Why new pods are not, or may not be, fixed. It is None if they are fixed.
+
+    It is a clause, such as `the auto-fix guard is not installed`.
+    """
     settings: AutoFixSettings | None = None
     """This is None if no guard for the namespace has published its settings."""
 
@@ -81,13 +91,18 @@ class InstalledAutoFix(Struct, frozen=True):
     """A cluster's auto-fix guards and its Namespaces' labels, as they were read at one moment."""
 
     configurations: Sequence[MutatingConfiguration] | None = ()
-    """This is None if the user may not list them."""
+    """lameduck's MutatingWebhookConfigurations, or None if RBAC forbids listing them."""
     namespaces: Mapping[str, Mapping[str, str]] = {}
-    """The labels of each Namespace that could be read. None is read if no guard is installed."""
+    """The labels of each Namespace that could be read. It is empty if no guard is installed."""
 
     @classmethod
     async def read(cls, client: Client, namespace: str | None) -> "InstalledAutoFix":
-        """Read the guards and one Namespace, or all if None. What RBAC forbids stays unknown."""
+        """Read the auto-fix guard's MutatingWebhookConfigurations, and the labels of Namespaces.
+
+        Only the Namespace named `namespace` is read, or all of them if it is None. A read that RBAC
+        forbids raises no error: the result then has None as its `configurations`, or empty
+        `namespaces`.
+        """
         found = (await cls.read_guards(client)).configurations
         if found == []:
             return cls()
@@ -95,20 +110,21 @@ class InstalledAutoFix(Struct, frozen=True):
 
     @classmethod
     async def read_guards(cls, client: Client, name: str = "") -> "InstalledAutoFix":
-        """Read the guards as `read` does, and no Namespace.
+        """Read only the auto-fix guard's MutatingWebhookConfigurations, and no Namespace.
 
-        With a `name`, only that MutatingWebhookConfiguration is read, which needs a narrower right.
+        With a `name`, only that one is read, so an RBAC rule with `resourceNames` is enough. The
+        result's `configurations` is None if RBAC forbids the read.
         """
         query = msgspec.structs.replace(_OURS, fields=f"metadata.name={name}" if name else "")
         return cls(await if_allowed(client.all(query, MutatingConfiguration)))
 
     @property
     def opted_in(self) -> set[str]:
-        """The names of the Namespaces that were read and have the guard's opt-in label."""
+        """The Namespaces that were read and have the label `lameduck/auto-fix=enabled`, by name."""
         return {name for name, labels in self.namespaces.items() if labels.get(AUTO_FIX) == ENABLED}
 
     def status_of(self, workload: Workload) -> AutoFixStatus:
-        """Return what the guard does with the workload's new pods."""
+        """Return whether the auto-fix guard fixes the workload's new pods, and if not, why not."""
         status = self.status_in(workload.manifest.namespace, workload.template.labels)
         why = why_left_alone(pod_in(workload), workload.manifest.data)
         if why and status.state is not AutoFixState.NOT_INSTALLED:
@@ -116,7 +132,7 @@ class InstalledAutoFix(Struct, frozen=True):
         return status
 
     def status_in(self, namespace: str, pod_labels: Mapping[str, str] = {}) -> AutoFixStatus:
-        """Return what the guard does with a namespace's new pods that have these labels."""
+        """Return whether the auto-fix guard fixes a namespace's new pods that have these labels."""
         if self.configurations is not None and not self.configurations:
             return AutoFixStatus(AutoFixState.NOT_INSTALLED, "the auto-fix guard is not installed")
         if (labels := self.namespaces.get(namespace)) is None:

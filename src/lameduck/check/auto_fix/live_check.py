@@ -40,10 +40,16 @@ class LiveCluster(Struct, frozen=True):
     snapshot: ClusterSnapshot
     guards: InstalledAutoFix
     target: Target
+    """The cluster and the user that the kubeconfig and the connection flags chose."""
 
     @classmethod
     async def read(cls, client: Client, namespace: str | None, labels: str) -> "LiveCluster":
-        """Read one namespace, or all if None. `labels` is a selector, as for `snapshot_of`."""
+        """Read the workloads, their related objects and the auto-fix guards from a cluster.
+
+        A `namespace` of None means all namespaces. `labels` is a label selector, or empty for none.
+        Workloads that do not match it are read too, and the result's `snapshot.selected` says which
+        do match.
+        """
         guards = await InstalledAutoFix.read(client, namespace)
         return cls(
             await snapshot_of(client, namespace, labels, guards.opted_in), guards, client.target
@@ -55,18 +61,24 @@ class LiveResults(Struct, frozen=True):
 
     cluster: LiveCluster
     shown: RuleResults
-    """The results to report. A fault that a restart would cure has that as its cure, and no fix."""
+    """The results to report.
+
+    A fault that the guard cures in new pods advises a restart, and has no automatic fix.
+    """
     as_run: RuleResults
-    """What the rules found in the snapshot's manifests, from which fixes start."""
+    """The unadjusted results for the workloads as their pods now run. Patches start from these."""
     outlooks: dict[ObjectRef, AutoFixOutlook]
-    """The guard's part in each workload that it bears on, by the object that has the pod spec."""
+    """What the guard has added and would add to each workload's pods, for those it concerns.
+
+    Each key is the object that holds the pod template.
+    """
     cured: set[Key]
-    """The `key_of` each fault that a pod would not have with the guard's fixes."""
+    """The faults that the guard's fixes cure, each as the key that `key_of(fault)` returns."""
     found: set[tuple[ObjectRef, str | None, str]]
     """The object, container and rule ID of each error or warning of a workload in `outlooks`."""
 
     def leaves_to_the_guard(self, fault: Fault) -> bool:
-        """Return whether a patch for this fault would only repeat what the guard adds."""
+        """Return whether the auto-fix guard cures this fault in new pods, so no patch is needed."""
         outlook = self.outlooks.get(fault.manifest.ref)
         if outlook is None or outlook.state is not AutoFixState.ACTIVE:
             return False
@@ -76,10 +88,11 @@ class LiveResults(Struct, frozen=True):
         return was_hidden or key_of(fault) in self.cured
 
     def commands_for(self, change: SourceChange) -> Iterator[Patch]:
-        """Yield the `kubectl patch` commands for edits that were made to the snapshot's manifests.
+        """Yield the `kubectl patch` commands that make the edits in `change` to the live objects.
 
-        A patch replaces the pods. So it also holds the fixes that they have now, if it is known
-        that new pods would not get those.
+        Patching a workload replaces its pods. If the auto-fix guard fixed the present pods and is
+        known not to fix new ones, the patch also adds its fixes to the pod template, so that they
+        are not lost.
         """
         pairs = []
         for old, new in change.manifests:
@@ -99,9 +112,9 @@ def check_live(
 ) -> LiveResults:
     """Run the rules on a cluster's workloads, and work out what the auto-fix guard does for each.
 
-    A workload has an outlook if its namespace has opted in, or if one of its pods has been fixed.
-    With `previews`, every workload outside kube-system has one.
-    `may_fork` is as for `RuleRunner.run`.
+    The guard's effect is worked out for a workload whose namespace has opted in, or that has a pod
+    which the guard has fixed. With `previews`, it is worked out for every workload outside
+    kube-system. With `may_fork`, a forked process checks some of the workloads.
     """
     snapshot, opted_in = cluster.snapshot, cluster.guards.opted_in
 

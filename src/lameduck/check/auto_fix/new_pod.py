@@ -44,22 +44,34 @@ class SlowestStop(Struct, frozen=True):
 
 
 class NewPod(Struct, frozen=True):
-    """All that a plan depends on, but the settings. Replicas' are equal, so they can share a plan.
+    """The data on a pod being created, from which the auto-fix guard chooses its sleeps and grace.
 
-    It holds the pod's environment values, so it must be neither logged nor kept.
+    Replicas of a workload give equal values, so the guard can choose once for all of them. It holds
+    the values of the pod's environment variables, so it must be neither logged nor kept.
     """
 
     workload: ObjectRef
     template: Json
-    """The pod's metadata and spec, as `template_of_pod` returns them."""
+    """The pod's `metadata` and `spec`, with only the fields that affect how it stops."""
     owner: Raw | None = None
-    """The workload as `shortened_owner` returns it, or None if it is not of `OWNER_KINDS`."""
+    """The JSON of the pod's workload, with only its replicas, strategy and some metadata.
+
+    It is None unless the workload is a Deployment, StatefulSet, DaemonSet or Argo Rollout.
+    """
     related: tuple[Raw, ...] = ()
-    """The pod's Services, their routes and monitors, and its claims, autoscaler and Namespace."""
+    """The JSON of each other object that the rules read.
+
+    These are the pod's Services, their routes, and its Prometheus monitors, PVCs, autoscaler and
+    Namespace.
+    """
     slowest_stop: SlowestStop | None = None
 
     def manifests(self, template: Json) -> list[Manifest]:
-        """Return the pod's workload with this pod template, followed by the related objects."""
+        """Return the objects for the rules to check: the pod's workload, then `self.related`.
+
+        The workload has `template` as its pod template. If `self.owner` is None, a Pod stands for
+        it.
+        """
         ref = self.workload
         if self.owner:
             owner = msgspec.json.decode(self.owner)
@@ -76,9 +88,10 @@ class NewPod(Struct, frozen=True):
 
 
 def why_left_alone(pod: Json, owner: Json | None = None) -> str | None:
-    """Return a clause that says why the guard never changes this pod or pod template, or None.
+    """Return why the auto-fix guard never changes this pod or pod template, or None if it may.
 
-    `owner` is the pod's workload, if that is known.
+    The reason is a clause, such as `it runs to completion, as a Job's pod does`. `owner` is the
+    pod's workload, if that is known.
     """
     meta = pod.get("metadata") or {}
     for holder in (meta, (owner or {}).get("metadata") or {}):
@@ -97,7 +110,11 @@ def why_left_alone(pod: Json, owner: Json | None = None) -> str | None:
 
 
 def template_of_pod(pod: Json) -> Json:
-    """Return the parts of a pod or pod template that bear on its stop, and that replicas share."""
+    """Return a pod or pod template cut down to the fields that affect how it stops.
+
+    The result has `metadata` and `spec`. It lacks the pod's name and UID, so that replicas give
+    equal results.
+    """
     meta, whole = pod.get("metadata") or {}, pod["spec"]
     spec = {name: whole[name] for name in _POD_FIELDS if name in whole}
     # The API server gives every pod a service account, which a manifest does not show.
@@ -114,7 +131,11 @@ def template_of_pod(pod: Json) -> Json:
 
 
 def shortened_owner(owner: Json) -> Json:
-    """Return a Deployment or the like with only the fields that a plan reads, and no template."""
+    """Return a Deployment or the like, cut down to the fields that the auto-fix guard reads.
+
+    These are its API version, kind, name, namespace, replicas, update strategy, and `lameduck/`
+    labels and annotations. The pod template is left out.
+    """
     meta, spec = owner["metadata"], owner.get("spec") or {}
     metadata = {"name": meta.get("name", ""), "namespace": meta.get("namespace", "")}
     for group, found in (("labels", meta.get("labels") or {}), ("annotations", _annotations(meta))):
@@ -125,12 +146,15 @@ def shortened_owner(owner: Json) -> Json:
 
 
 def as_raw(data: Mapping[str, Any]) -> Raw:
-    """Return an object as the JSON that `NewPod` holds."""
+    """Return a Kubernetes object encoded as JSON bytes, in a `msgspec.Raw`."""
     return Raw(msgspec.json.encode(data)).copy()
 
 
 def pod_in(workload: Workload) -> Json:
-    """Return a workload's pod template as JSON, with the labels that Knative would add to it."""
+    """Return a workload's pod template as a dict with the keys `metadata` and `spec`.
+
+    For a Knative Service, the metadata holds only a label that marks the pod as Knative's.
+    """
     template = workload.template
     pod: Json = {"metadata": template.at["metadata"].value or {}, "spec": template.spec.value or {}}
     if workload.manifest.group == _KNATIVE:
@@ -139,7 +163,10 @@ def pod_in(workload: Workload) -> Json:
 
 
 def new_pod_of(workload: Workload) -> NewPod:
-    """Return what the guard would see if the workload made a pod now, but for its history."""
+    """Return the data that the auto-fix guard would have on a pod that the workload made now.
+
+    The workload's recorded stops are not looked up, so the result's `slowest_stop` is None.
+    """
     manifest, owner = workload.manifest, None
     if manifest.kind in OWNER_KINDS:
         owner = shortened_owner(manifest.data)

@@ -21,25 +21,35 @@ _NOT_TURNED_ON = (AutoFixState.DRY_RUN, AutoFixState.NOT_OPTED_IN, AutoFixState.
 
 
 class RestartAdvice(Struct, frozen=True):
-    """How to replace a workload's pods, so that the auto-fix guard sees the new ones."""
+    """Advice on how to replace a workload's pods, so that the auto-fix guard can fix new ones."""
 
     summary: str
-    """A sentence that leads up to the command."""
+    """The sentence that is shown before the command, which says what to do."""
     command: str
-    """This is empty for a bare pod, which nothing would replace."""
+    """A kubectl command, or an empty string for a bare pod, which nothing would replace."""
 
     def after(self, lead: str) -> str:
-        """Return the sentences in `lead`, followed by this advice with its command as code."""
+        """Return one text for the user: `lead`, then the summary, then the command as code.
+
+        `lead` is a sentence or more to open with, such as why a restart helps.
+        """
         text = f"{lead} {self.summary}"
         return with_code(text, self.command) if self.command else text
 
 
 class AutoFixOutlook(Struct, frozen=True, kw_only=True):
-    """The auto-fix guard's part in how one live workload stops."""
+    """What the auto-fix guard has added to a live workload's pods, and would add to new ones.
+
+    The guard's fixes are preStop sleeps and a longer grace period, which it adds as a pod is
+    created. `pods` is the number of running pods.
+    """
 
     state: AutoFixState
     reason: str | None
-    """A clause on why new pods are not, or may not be, fixed. It is None if they are."""
+    """Why new pods are not, or may not be, fixed. It is None if they are fixed.
+
+    It is a clause, such as `the auto-fix guard is in a dry run`.
+    """
     pods: int
     fixes: PodFixes
     """The guard's changes that all the running pods have."""
@@ -48,35 +58,41 @@ class AutoFixOutlook(Struct, frozen=True, kw_only=True):
     unfixed_pods: tuple[str, ...] = ()
     """The names of the running pods whose specs lack some of `planned`."""
     cures: tuple[str, ...] = ()
-    """The IDs of the rules whose findings a pod with `planned` would no longer have."""
+    """The IDs of the rules whose findings on this workload the fixes in `planned` cure."""
     obstacle: str | None = None
-    """A clause on why the guard cannot add a sleep that is needed, or None."""
+    """A clause on why the guard cannot add a needed sleep, or None if nothing prevents one."""
     restart: RestartAdvice | None = None
-    """This is None unless some pods lack the fixes, and new ones may get them."""
+    """How to replace the pods. It is None unless some lack the fixes and new ones may get them."""
     rollout_seconds: int = 0
-    """How much longer a rollout takes to stop all the old pods, once they have `planned`."""
+    """The seconds by which the sleeps in `planned` would lengthen a rollout."""
     rollout_seconds_at_most: int = 0
-    """The same, if every pod uses its whole grace period."""
+    """The seconds by which `planned` would lengthen a rollout if pods used all their grace."""
 
     @property
     def is_forecast(self) -> bool:
-        """Whether the workload has no pod, and so is judged by what the guard would give one."""
+        """Whether the workload has no pods, and the auto-fix guard is on and would fix a new one.
+
+        Such a workload is checked as if its pod template had those fixes.
+        """
         return self.state is AutoFixState.ACTIVE and not self.pods and bool(self.planned)
 
     @property
     def is_known_to_be_off(self) -> bool:
-        """Whether it is certain that the workload's new pods are not fixed."""
+        """Whether it is certain that the auto-fix guard does not fix the workload's new pods."""
         return self.state not in (AutoFixState.ACTIVE, AutoFixState.UNKNOWN)
 
     @property
     def is_preview(self) -> bool:
-        """Whether the guard would change the workload's pods, but is not turned on for them."""
+        """Whether the auto-fix guard would change the workload's pods, but is not on for them."""
         is_off = self.state in _NOT_TURNED_ON
         return is_off and bool(self.planned) and bool(self.unfixed_pods or not self.pods)
 
     @property
     def on_the_pods(self) -> str | None:
-        """Sentences on which pods have or lack the guard's fixes, or None if none needs any."""
+        """Text for the user on which pods have or lack the auto-fix guard's fixes.
+
+        It is None if no pod needs a fix.
+        """
         if self.is_forecast:
             return (
                 "It has no pod, so it is judged by what the auto-fix guard would give one: "
@@ -106,26 +122,38 @@ class AutoFixOutlook(Struct, frozen=True, kw_only=True):
 
     @property
     def on_the_obstacle(self) -> str | None:
-        """A sentence on why the guard adds no sleep where one is needed, or None."""
+        """A sentence for the user on why the auto-fix guard cannot add a needed preStop sleep.
+
+        It is None if no sleep is needed, or if nothing prevents one.
+        """
         if not self.obstacle:
             return None
         return f"The auto-fix guard cannot add a sleep, since {self.obstacle}."
 
     @property
     def on_falling_short(self) -> str | None:
-        """A sentence for a fault that the guard's fixes leave, or None if it makes none."""
+        """The sentence `The guard's fixes do not cure this.`, to add to a finding that remains.
+
+        It is None if the auto-fix guard has no fixes for the workload's running or new pods.
+        """
         return "The guard's fixes do not cure this." if self.planned or self.fixes else None
 
     @property
     def restart_cure(self) -> str | None:
-        """The advice for a fault that only old pods have, or None unless new ones are fixed."""
+        """Advice to restart the workload, for a fault that the auto-fix guard cures in new pods.
+
+        It is None unless the guard is active and some running pods lack its fixes.
+        """
         if not (self.restart and self.state is AutoFixState.ACTIVE):
             return None
         return self.restart.after(NEW_PODS_ARE_FIXED)
 
     @property
     def on_new_pods(self) -> str:
-        """A sentence on why new pods are not, or may not be, fixed. It is empty if they are."""
+        """A sentence on why the auto-fix guard does not, or may not, fix the workload's new pods.
+
+        It is empty if the guard does fix them.
+        """
         if self.state is AutoFixState.ACTIVE:
             return ""
         if self.state is AutoFixState.UNKNOWN:
@@ -144,10 +172,12 @@ class AutoFixOutlook(Struct, frozen=True, kw_only=True):
 def restart_advice(
     target: Target | None, workload: ObjectRef, pod: str, *, rolls: bool = True
 ) -> RestartAdvice:
-    """Return how to replace a workload's old pods, of which `pod` names one.
+    """Return advice, with a kubectl command, on how to replace a workload's running pods.
 
-    `rolls` is false if a new pod template would leave pods as they are, as in a paused Deployment.
-    The command has the connection flags of `target`, or none if that is None.
+    Pass `rolls=False` if a rollout would not replace them, as in a paused Deployment. Where no
+    rollout can be used, the command deletes the pod whose name is `pod`. The command repeats the
+    flags, such as `--context`, with which the user chose the cluster `target`. It has no such flags
+    if `target` is None.
     """
     kind, namespace, name = workload.kind, workload.namespace, workload.name
     restart = "Replace the old pods, which stop without the fix this once:"

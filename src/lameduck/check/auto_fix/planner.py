@@ -55,27 +55,35 @@ _NAME_OF_A_WORKER = r"(?:^|-)(?:worker|consumer)(?:-|$)"
 
 
 class PodFixPlan(Struct, frozen=True):
-    """The fixes that a pod should have, and why it goes without a sleep that it needs."""
+    """The preStop sleeps and the grace period that the auto-fix guard chooses for a new pod."""
 
     fixes: PodFixes = PodFixes()
-    """They include any that the pod already has from the guard."""
+    """The sleeps and the grace period, including any that the guard has already given the pod."""
     obstacle: str | None = None
     """A clause on why a needed sleep is not added, or None if none is missing."""
     may_get_a_service: bool = False
-    """Whether no Service selects the pod, and it runs something other than a known job worker."""
+    """Whether no Service selects the pod yet, so that one created soon could call for a sleep.
+
+    It is false for a known job worker, which is not expected to get a Service.
+    """
     may_get_a_route: bool = False
-    """Whether the pod gets a sleep for Services that have no route or load balancer before them."""
+    """Whether an Ingress, gateway or load balancer created soon could change the pod's sleep.
+
+    That is so if the pod gets a sleep, and its Services have none of those in front of them yet.
+    """
 
 
 def plan_for_workload(
     workload: Workload, settings: AutoFixSettings, *, added: PodFixes | None = None
 ) -> PodFixPlan:
-    """Return the plan that the guard would make for the workload's next pod.
+    """Return the sleeps and grace that the auto-fix guard would give the workload's next pod.
 
-    It is empty for a Job, a Knative Service, a known operator's resource and a workload that has
-    opted out. Grace from near misses is left out. Whether the guard covers the namespace is not
-    considered. `added` are fixes that were copied from its pods into its template, and that a new
-    pod would not start with. Raise `ShapeError` if a field has the wrong type.
+    There are none for a Job, a Knative Service, a known operator's resource or a workload that has
+    opted out. The namespace is assumed to have opted in, and the workload's recorded stops are not
+    used.
+
+    If the caller has copied the running pods' fixes into the workload's template, it passes them as
+    `added`, and they are taken out first. Raise `ShapeError` if a field has the wrong type.
     """
     template = workload.template
     if template.pod_set or template.is_batch or not workload.grace_is_known:
@@ -91,10 +99,11 @@ def plan_for_workload(
 
 
 def plan_for_pod(pod: NewPod, settings: AutoFixSettings) -> PodFixPlan:
-    """Return the fixes for a new pod. Raise `LameduckError` if a field has the wrong type.
+    """Return the preStop sleeps and the grace period that the auto-fix guard gives a new pod.
 
-    A pod whose grace period is 0 gets none. The fixes that its annotation claims are kept or made
-    longer, but for a sleep that would now keep the pod from starting.
+    A pod whose grace period is 0 gets none. If the pod's annotation shows fixes from an earlier
+    call, those are kept or made longer, except that a sleep is dropped if it would now keep the pod
+    from starting. Raise `LameduckError` if a field has the wrong type.
     """
     try:
         return _plan(pod, settings)

@@ -10,7 +10,11 @@ from lameduck.workload.services import Exposure
 
 
 class RouteSleep(Struct, frozen=True):
-    """The longest of the sleeps that the settings give to the routes in front of one Service."""
+    """The longest preStop sleep that the user has set for any of the routes to one Service.
+
+    A route is an ingress class, a gateway or a load balancer. The user sets these sleeps with the
+    auto-fix guard's flag `--auto-fix-sleep-for`.
+    """
 
     seconds: int
     route: str
@@ -20,7 +24,12 @@ class RouteSleep(Struct, frozen=True):
 
 
 def route_sleep(exposure: Exposure, settings: AutoFixSettings) -> RouteSleep | None:
-    """Return the sleep that is set for a Service's routes, or None if none of them has one."""
+    """Return the longest preStop sleep that `settings` gives to any route to one Service.
+
+    `exposure` holds the Service, with the Ingresses, gateway routes and load balancer in front of
+    it. Return None if `settings.sleep_for` names none of their ingress classes, gateways or load
+    balancers.
+    """
     if not settings.sleep_for:
         return None
     sleeps = {(kind, name): seconds for kind, name, seconds in settings.sleep_for}

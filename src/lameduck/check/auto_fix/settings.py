@@ -10,7 +10,10 @@ from lameduck.model.platforms import SLEEP_ACTION_SINCE, KubeVersion
 
 
 class RouteKind(StrEnum):
-    """What can be given a sleep of its own. The values are those of `--auto-fix-sleep-for`."""
+    """A kind of route to a Service, for which the user can set the length of the preStop sleep.
+
+    The values are those that the auto-fix guard's flag `--auto-fix-sleep-for` accepts.
+    """
 
     INGRESS_CLASS = "ingress-class"
     GATEWAY = "gateway"
@@ -26,7 +29,7 @@ class AutoFixSettings(Struct, frozen=True, kw_only=True, rename="camel"):
     sleep: int = 5
     """The preStop sleep for a container behind a Service, unless its route needs another."""
     sleep_for: tuple[tuple[RouteKind, str, int], ...] = ()
-    """The kind and name of each ingress class, gateway or load balancer, with its own sleep."""
+    """The preStop sleeps for particular routes, such as `(INGRESS_CLASS, "nginx", 15)`."""
     max_grace: int = 600
     """No grace period is raised above this. A pod's own longer one stays."""
     near_misses: bool = False
@@ -47,7 +50,12 @@ class AutoFixSettings(Struct, frozen=True, kw_only=True, rename="camel"):
     def assumed_for(
         cls, version: KubeVersion | None, routing_delay: float, platforms: tuple[str, ...]
     ) -> "AutoFixSettings":
-        """Return the chart's defaults for such a cluster, to predict a guard that is not read."""
+        """Return the auto-fix guard's default settings, for use when its real ones are not known.
+
+        The arguments describe the cluster: its Kubernetes version (None for a current one), the
+        seconds for which connections keep arriving at a stopping pod, and its kinds of node, such
+        as `gke`.
+        """
         return cls(
             routing_delay=routing_delay,
             platforms=platforms,

@@ -62,10 +62,12 @@ class ProvedValues(Struct):
 
 
 def fix_charts(plan: FixPlan, changes: Sequence[WantedChange]) -> None:
-    """Edit Helm values in memory, so that each release renders as its item of `changes` asks.
+    """Edit Helm values in memory, so that each release renders its objects with their faults fixed.
 
-    The edits go into `plan.drafts`. If no file can take the new values, they are added to
-    `plan.patches` for the user to apply. So is a patch for each object that no values cure.
+    Each of `changes` holds one release's objects before and after the fixes. The edits go into
+    `plan.drafts`, the in-memory copies of the user's files. If no file can take the new values,
+    they go into `plan.patches`, for the user to apply. An object that no values can fix gets a
+    patch there too.
     """
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         proved = list(pool.map(lambda wanted: _find_values(plan, wanted), changes))

@@ -55,11 +55,12 @@ class LayerEdit(Struct, frozen=True):
 
 
 def fix_kustomizations(plan: FixPlan, changes: Sequence[WantedChange]) -> None:
-    """Edit bases and patches in memory, so that each kustomization builds as `changes` asks.
+    """Edit kustomize bases and patches in memory, so that the built objects' faults are fixed.
 
-    The edits go into `plan.drafts`. For an object that no edit cures, a patch for the user to apply
-    is added to `plan.patches`. To prove an edit, every kustomization that reads the file is built
-    again, even one that needed no fix.
+    Each of `changes` holds one kustomization's objects before and after the fixes. The edits go
+    into `plan.drafts`, the in-memory copies of the user's files. For an object that no edit cures,
+    a patch for the user to apply goes into `plan.patches`. To test an edit, every kustomization
+    that reads the file is built again, even one that needed no fix.
     """
     if changes:
         _KustomizeFixer(plan, changes).run()

@@ -96,7 +96,10 @@ def edited_object(fault: Fault) -> ObjectRef:
 
 
 def with_patch(reason: str) -> str:
-    """Return the reason for which no file is edited, and add that a patch is on offer instead."""
+    """Return `reason` with the ending ", so `--diff` prints a patch instead".
+
+    `reason` is a clause that says why a fix cannot be written to a file.
+    """
     return f"{reason}, so `--diff` prints a patch instead"
 
 

@@ -24,9 +24,9 @@ Settings = dict[ValuePath, Value | None]
 class ValuesEditor:
     """Writes new Helm values into `drafts`, the in-memory copies of the user's files.
 
-    `sources` are all the checked inputs, and `settings` holds the new Helm values for each rendered
-    release that needs any. Values that several releases share are edited only if all need the same
-    edit.
+    `sources` are all the checked inputs. `settings` maps a release's rendered output to the values
+    that it needs, such as `{("web", "gracePeriod"): 60}`, where None removes a value. A values file
+    that several releases share is edited only if they all need the same edit.
     """
 
     def __init__(

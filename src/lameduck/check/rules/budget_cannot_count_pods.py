@@ -16,7 +16,10 @@ _WITHOUT_A_SCALE = ("DaemonSet", "Job", "CronJob", "ScaledJob")
 
 
 def violations_in(scope: Scope) -> list[Violation]:
-    """Return a violation for each PDB that needs a replica count which its pods' owner lacks."""
+    """Return a violation for each PDB that needs a replica count, if its pods' owner has none.
+
+    An example is `maxUnavailable` for the pods of a DaemonSet or a Job, or for a bare pod.
+    """
     return scope.for_each_pdb(_violations)
 
 

@@ -30,12 +30,12 @@ _GROUPS = frozenset(("global", "app", "main", "controllers", "deployment", "stat
 
 
 def violations_in(scope: Scope) -> list[Violation]:
-    """Return a violation for each PDB that a release's values enable and its chart leaves out.
+    """Return a violation for each PDB that a release's values enable but its chart does not render.
 
-    It is reported if no template reads the value, as when `pdb.enabled` is the wrong name. If a
-    template does read it, it is reported only if the workload has several replicas, or the PDB's
-    template needs another value that is missing. Even then it is skipped if that template tests a
-    value that is false, or queries the cluster, since the chart may mean to omit the PDB.
+    One cause is that no template reads the value, as when `pdb.enabled` is the wrong name. If a
+    template does read it, the PDB is reported only if the workload has several replicas, or if the
+    template needs another value that is missing. It is not reported if the chart may omit it on
+    purpose, because that template tests a value that is false or queries the cluster.
     """
     inventory = scope.inventory
     by_source: dict[Source, list[PodTemplate]] = defaultdict(list)

@@ -19,8 +19,8 @@ def violations(workload: Workload) -> Iterator[Violation]:
     """Yield a violation if a rollout may stop all of a workload's pods while it has clients.
 
     Only clients that go through a Service count, and scrapers of metrics do not. A single replica
-    with the Recreate strategy is skipped. Except in a DaemonSet, so is a pod that cannot run beside
-    its successor: a data store, or one with a volume claim or a port on its node.
+    with the Recreate strategy is skipped. So is a workload whose old and new pods cannot run
+    together, because it is a data store or has a PVC or a host port, unless it is a DaemonSet.
     """
     if workload.clients.kind < ClientKind.DNS:
         return

@@ -33,10 +33,11 @@ from lameduck.model.errors import LameduckError
 
 
 class Application:
-    """An Argo CD Application, each of whose `sources` may deploy a chart or a folder.
+    """An Argo CD Application, from which the charts and folders that it deploys can be read.
 
-    `root` is the whole object, as `with_types` returns it, and `resolver` finds the charts and
-    repositories that it names.
+    `root` is the whole object, with its numbers and booleans kept as such, and `resolver` finds the
+    charts and repositories that it names. The attribute `sources` lists its `spec.sources`, or else
+    its one `spec.source`.
     """
 
     def __init__(self, root: Field, resolver: Resolver) -> None:

@@ -61,9 +61,9 @@ class ChartFinder:
     ) -> tuple[Dependency, ...]:
         """Return the dependencies that must be added to a chart's `charts` folder to render it.
 
-        Those named in `fetch` are downloaded if they are not on this machine, and any other that is
-        missing has a `chart` of None. An archive needs none. `above` holds the charts that depend
-        on this one, so that a cycle ends.
+        One that is not on this machine is downloaded if its name is in `fetch`, and is otherwise
+        returned with None as its `chart`. The result is empty if `chart` is an archive. Leave
+        `above` empty: the method's recursive calls use it to detect a cycle.
         """
         chart = chart.resolve()
         if not chart.is_dir() or chart in above:
@@ -171,9 +171,9 @@ class ChartFinder:
 
 
 def oci_chart(url: str, version: str) -> ChartReference:
-    """Return the reference to a chart whose whole URL is given, as `oci://HOST/PATH/NAME` is.
+    """Split a chart's URL, such as `oci://HOST/PATH/NAME:TAG`, into repository, name and version.
 
-    An empty `version` stands for the URL's own tag, if it has one.
+    The URL's tag, if it has one, is used only if `version` is empty.
     """
     repository, _, name = url.rstrip("/").rpartition("/")
     name, _, tag = name.partition("@")[0].partition(":")

@@ -24,7 +24,10 @@ class Helmfile(Struct, frozen=True):
     environment: str | None = None
     """The environment whose releases to read, or None to find which environments there are."""
     overrides: str | None = None
-    """The JSON of the state values that a parent helmfile passes, or None if it has no parent."""
+    """The JSON of the values that a parent helmfile passes to this one's templates.
+
+    helmfile calls these state values. It is None if there is no parent.
+    """
 
 
 Declared = Release | KustomizeBuild | Helmfile
@@ -80,17 +83,18 @@ class Resolver:
         self._objects: dict[tuple[str, str], list[Manifest]] = defaultdict(list)
 
     def use_objects(self, manifests: Iterable[Manifest]) -> None:
-        """Make these the objects that `object_named` looks among."""
+        """Replace the objects, such as ConfigMaps of values, in which references are looked up."""
         self._objects.clear()
         for each in manifests:
             self._objects[each.kind, each.ref.name].append(each)
 
     def object_named(self, kind: str, name: str, namespace: str, user: Manifest) -> Manifest | None:
-        """Return the object to which `user` refers, or None if the inputs do not have it.
+        """Return the object of this kind and name, or None if the inputs do not have it.
 
-        An object with no namespace fits any `namespace`, and an empty `namespace` fits any object.
-        Of several, as when each cluster has its own, the one from the input whose path is nearest
-        to that of `user` is returned.
+        `user` is the object that refers to it, such as a HelmRelease that names a ConfigMap. An
+        object with no namespace fits any `namespace`, and an empty `namespace` fits any object. If
+        several fit, as when each cluster has its own, the one whose file is nearest to that of
+        `user` is returned.
         """
         source = user.document.source
 

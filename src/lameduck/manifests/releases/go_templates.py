@@ -99,7 +99,10 @@ def _expanded_by_helm(texts: object, files: Mapping[str, str]) -> list[str]:
 
 
 def with_templates_replaced(data: Any, change: Callable[[str], object]) -> Any:
-    """Return a copy of the data in which `change` has replaced each key or string with a `{{`."""
+    """Return a copy of nested data in which each Go template is replaced by `change(template)`.
+
+    A template is any key or string value that contains `{{`.
+    """
     if isinstance(data, dict):
         return {
             with_templates_replaced(key, change): with_templates_replaced(each, change)

@@ -16,14 +16,14 @@ class NotRenderedError(LameduckError):
 
 
 class Values(Struct, frozen=True):
-    """One layer of a Helm release's values, such as a values file, and where it is written."""
+    """One set of Helm values that a release is given, such as a values file, and where it is."""
 
     text: str
     """The values as YAML, as Helm is given them."""
     file: Path | None = None
     """The file to edit to change them, or None if a template or another program made them."""
     document_start: int = 0
-    """The offset in the file's text of the YAML document that holds them, as `Document.start`."""
+    """The offset in the file's text at which the YAML document that holds them begins."""
     path: tuple[str | int, ...] = ()
     """The keys that lead to them in that document. A values file has none.
 
@@ -57,9 +57,9 @@ class Release(Struct, frozen=True):
     namespace: str = ""
     """The namespace of the objects that name none. Helm is told `default` if this is empty."""
     values: tuple[Values, ...] = ()
-    """Each layer overrides those before it."""
+    """The values files and inline values. Each overrides those before it."""
     set_flags: tuple[str, ...] = ()
-    """More flags for Helm, such as `--set=a=b`, which overrides every layer."""
+    """More flags for Helm, such as `--set=a=b`, which override everything in `values`."""
     kube_version: str | None = None
     """The value of Helm's `--kube-version`, or None for Helm's default."""
     declared_in: str | None = None
@@ -67,7 +67,10 @@ class Release(Struct, frozen=True):
     environment: str | None = None
     """A name such as `prod`, from a helmfile or a values file's name, or None if it has none."""
     is_remote: bool = False
-    """Whether the chart is a download or a declared release's archive, which no fix edits."""
+    """Whether the chart is not the user's to edit.
+
+    That is so if it was downloaded, or is an archive that Argo CD, Flux or helmfile deploys.
+    """
     dependencies: tuple[Dependency, ...] = ()
     """The dependencies that the chart's own `charts` folder lacks."""
     post_renderers: tuple[str, ...] = ()
@@ -79,7 +82,7 @@ class Release(Struct, frozen=True):
         return f"Release({self.name!r}, {self.chart})"
 
     def with_values(self, text: str) -> "Release":
-        """Return the release with one more layer of values, in YAML, over the other layers."""
+        """Return a copy of the release with the YAML `text` as its last values file."""
         return replace(self, values=(*self.values, Values(text)))
 
 

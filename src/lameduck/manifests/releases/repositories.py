@@ -31,9 +31,10 @@ class Downloads:
         self._locks: dict[Hashable, threading.Lock] = defaultdict(threading.Lock)
 
     def folder(self, key: Hashable, download: Callable[[Path], None]) -> Path:
-        """Return a new folder that `download` has filled, or the same folder for the same `key`.
+        """Call `download` to fill a new temporary folder, and return that folder.
 
-        If the download failed, every call with that key raises its `LameduckError`.
+        `key` identifies what is downloaded. A later call with the same key downloads nothing: it
+        returns the same folder, or raises the same `LameduckError` if the download failed.
         """
         with self._locks[key]:
             if key not in self._results:
@@ -62,13 +63,15 @@ class Repositories:
         self._downloads = downloads
 
     def root_of(self, url: str, revision: str, path: str, declared_in: Path) -> Path:
-        """Return the top folder of the Git repository at `url`, in which `path` is to be read.
+        """Return the top folder of a local copy of the Git repository at `url`.
 
-        The checkout around the file `declared_in` is used as it stands, whatever the `revision`,
-        unless its remotes show it to be another repository, or it has none and lacks `path`. An
-        empty `url` always means that checkout. Another repository is downloaded if that is allowed,
-        and otherwise `NotRenderedError` is raised. Raise `LameduckError` if the checkout is the
-        right one and lacks `path`, which may be a glob.
+        `declared_in` is the file that refers to the repository, and `path` is the folder or glob
+        that it wants there. The checkout that holds that file is used, whatever the `revision`, if
+        `url` is empty or is one of its remotes. `LameduckError` is then raised if it lacks `path`.
+        A checkout with no remotes is also used if it has `path`.
+
+        Otherwise `revision` is downloaded, or `NotRenderedError` is raised if the user did not give
+        `--fetch`.
         """
         checkout = checkout_of(declared_in)
         names = _remote_names(checkout) if checkout else set()

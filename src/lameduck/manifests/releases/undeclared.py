@@ -41,13 +41,13 @@ def configured_release(settings: ChartSettings, options: HelmOptions, chart: Pat
 
 
 def assumed_releases(chart: Path, options: HelmOptions) -> Iterator[Release]:
-    """Yield the ways in which a chart is probably deployed, going by its values files' names.
+    """Yield the Helm releases of a chart that are probably deployed, going by its values files.
 
-    Each file that is named for a deployment environment, such as `values-prod.yaml`, gives one Helm
-    release. Any name will do in a chart that renders Argo CD or Flux objects, whose files are often
-    named for clusters. Files named as secrets, examples or tests are skipped, and all files are if
-    `options.finds_releases` is false. A release with no such file comes last, unless one of the
-    files is for production.
+    Each file that is named for an environment, such as `values-prod.yaml`, gives one release. If
+    the chart renders Argo CD or Flux objects, a values file with any other suffix does too, since
+    those are often named for clusters. Files named as secrets, examples or tests are skipped, and
+    all files are skipped if `options.finds_releases` is false. A release with the chart's default
+    values comes last, unless one of the files is for production.
     """
     default = default_release(chart, options)
     globs = _VALUES_FILES if options.finds_releases else ()

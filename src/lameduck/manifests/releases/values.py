@@ -38,7 +38,10 @@ def load_yaml(text: str) -> Any:
 
 
 def with_types(manifest: Manifest) -> Field:
-    """Return the root of a manifest, read again so that its numbers and booleans are not text."""
+    """Return a whole object as a `Field` in which numbers and booleans have their YAML types.
+
+    lameduck's usual parser leaves every scalar as text, so this parses the object again.
+    """
     document = manifest.document
     if document.source.objects:
         return manifest.root
@@ -65,16 +68,16 @@ def read_text(file: Path) -> str:
 
 
 def values_file(file: Path) -> Values:
-    """Return a values file as one layer of a release's values."""
+    """Read a Helm values file, and return its text and path, or raise `LameduckError`."""
     return Values(read_text(file), file)
 
 
 def inline_values(field: Field) -> Values:
     """Return the Helm values that a field, such as a HelmRelease's `spec.values`, holds.
 
-    The field is a mapping or a string of YAML. Read it from the root that `with_types` returns, or
-    its numbers and booleans become strings. The result's `file`, which a fix would edit, is None
-    unless the field is in a plain file and outside any `kind: List`.
+    The field is a mapping or a string of YAML. Take it from `with_types(manifest)`, since in
+    `manifest.root` numbers and booleans are strings. The result's `file`, which a fix would edit,
+    is None if the object was rendered or is an item of a `kind: List`.
     """
     is_string = isinstance(field.value, str)
     if not is_string and not isinstance(field.value or {}, dict):
