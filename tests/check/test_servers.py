@@ -1,11 +1,16 @@
 """The built-in servers: each one's settings are read where it reads them, and nowhere else."""
 
+from pathlib import Path
+
+import msgspec
 import pytest
 
-from lameduck.model.knowledge import built_in
+from lameduck.model import knowledge
+from lameduck.model.knowledge import built_in, schema
 from lameduck.model.programs import program_name
 from tests.support.manifests import deployment, faults, findings, fixed, mounting, obj
 
+KNOWLEDGE = Path(knowledge.__file__).parent
 CELERY = ["celery", "-A", "shop", "worker"]
 SPRING = "spring.lifecycle.timeout-per-shutdown-phase"
 TRAEFIK = "[entryPoints.web.transport.lifeCycle]\ngraceTimeOut = '90s'\n"
@@ -23,6 +28,13 @@ def test_each_entry_has_a_source_and_a_name_of_its_own(file):
     entries = [*read.server, *read.image, *read.platform, *read.load_balancer, *read.drainer]
     assert [each.name for each in entries if not each.source] == []
     assert len({(type(each), each.name) for each in entries}) == len(entries)
+
+
+@pytest.mark.parametrize("file", sorted(KNOWLEDGE.rglob("*.toml")), ids=lambda file: file.stem)
+def test_the_built_in_entries_pass_the_checks_that_a_users_entries_get(file):
+    """Their patterns are not compiled when a command loads them."""
+    read = msgspec.toml.decode(file.read_bytes(), type=schema.KnowledgeFile)
+    assert any(msgspec.structs.astuple(read))
 
 
 def test_only_the_uvicorn_command_reads_its_variables():

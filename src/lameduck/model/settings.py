@@ -22,5 +22,5 @@ def glob_matcher(*globs: str) -> Callable[[str], bool]:
     wild = [".*".join(map(re.escape, glob.split("*"))) for glob in globs if "*" in glob[1:]]
     if not wild:
         return lambda text: text in globs or text.endswith(endings)
-    pattern = re.compile("|".join(wild))
-    return lambda text: text in globs or text.endswith(endings) or bool(pattern.fullmatch(text))
+    regex = "|".join(wild)
+    return lambda text: text in globs or text.endswith(endings) or bool(re.fullmatch(regex, text))

@@ -31,13 +31,12 @@ from lameduck.workload.timeline import ContainerTiming, ShutdownTimeline, timing
 T = TypeVar("T")
 
 
-class Scope(Struct, frozen=True):
+class Scope(Struct, frozen=True, dict=True):
     """A set of Kubernetes objects that are applied together, with facts about their cluster."""
 
     inventory: Inventory
     routes: Routes
     cluster: ClusterFacts
-    pdbs: list[DeclaredPdb]
     annotation_may_shorten: bool = True
     """Whether a `lameduck/drain-time` annotation counts even if it is shorter than the program's
     own timeout for finishing its work."""
@@ -45,7 +44,11 @@ class Scope(Struct, frozen=True):
     @classmethod
     def of(cls, inventory: Inventory, cluster: ClusterFacts) -> "Scope":
         """Return a `Scope` for the inventory's objects in the given cluster."""
-        return cls(inventory, Routes(inventory), cluster, declared_pdbs(inventory))
+        return cls(inventory, Routes(inventory), cluster)
+
+    @cached_property
+    def _pdbs(self) -> list[DeclaredPdb]:
+        return declared_pdbs(self.inventory)
 
     def for_each_pdb(self, read: Callable[[DeclaredPdb], Iterable[T]]) -> list[T]:
         """Call `read` on each PodDisruptionBudget, and return all the results in one list.
@@ -53,7 +56,7 @@ class Scope(Struct, frozen=True):
         A PDB is skipped if `read` meets a field of the wrong type, which is recorded in
         `inventory.misshapen`.
         """
-        return self.inventory.each(self.pdbs, read)
+        return self.inventory.each(self._pdbs, read)
 
 
 class Workload:

@@ -17,6 +17,7 @@ import rtoml
 
 from lameduck.model.errors import LameduckError
 from lameduck.model.knowledge import schema
+from lameduck.model.knowledge.schema.common import CHECKS_PATTERNS
 from lameduck.model.words import closest
 
 E = TypeVar("E", bound=schema.KnowledgeEntry)
@@ -31,7 +32,13 @@ def built_in(name: str) -> schema.KnowledgeFile:
     files = [f"servers/{each}" for each in SERVER_FILES] if name == "servers" else [name]
     texts = (pkgutil.get_data(__name__, f"{file}.toml") or b"" for file in files)
     # Most commands start by reading these files, for which `tomllib` takes five times as long.
-    return msgspec.convert(rtoml.loads(b"\n".join(texts).decode()), schema.KnowledgeFile)
+    tables = rtoml.loads(b"\n".join(texts).decode())
+    # A test compiles the built-in patterns, of which a command uses only a few.
+    token = CHECKS_PATTERNS.set(False)
+    try:
+        return msgspec.convert(tables, schema.KnowledgeFile)
+    finally:
+        CHECKS_PATTERNS.reset(token)
 
 
 class Knowledge:

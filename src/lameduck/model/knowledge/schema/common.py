@@ -1,6 +1,7 @@
 """The keys, types and checks that every kind of entry shares."""
 
 import re
+from contextvars import ContextVar
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -16,6 +17,8 @@ SettingNames = tuple[Text, ...]
 The first name that the container sets wins, and `*` stands for any text.
 """
 ConfigFormat = Literal["yaml", "json", "toml", "ini", "properties", "python", "ruby", "directives"]
+CHECKS_PATTERNS = ContextVar("CHECKS_PATTERNS", default=True)
+"""Whether each regular expression of an entry is compiled, to check it, as the entry is read."""
 
 
 class StrictTable(
@@ -86,6 +89,8 @@ def check_setting_names(*names: str) -> None:
 
 def check_patterns(*patterns: str | None) -> None:
     """Raise `ValueError` for a text that is not a regular expression. None is skipped."""
+    if not CHECKS_PATTERNS.get():
+        return
     for pattern in filter(None, patterns):
         try:
             re.compile(pattern)
