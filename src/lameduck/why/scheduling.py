@@ -19,11 +19,12 @@ _STATE_TAINTS = ("node.kubernetes.io/", "karpenter.sh/disrupted", "ToBeDeletedBy
 async def explain_no_schedulable_node(
     reader: ClusterReader, nodes: Sequence[Node], namespace: str | None
 ) -> list[Explanation]:
-    """Return a list of one explanation if no node takes an ordinary pod, or else an empty list.
+    """Return one explanation if every worker node is closed to new pods, or else an empty list.
 
-    Control-plane nodes do not count. Nor do workers that taints reserve for certain pods, unless
-    every worker is reserved. The explanation is marked as stuck once a pod in `namespace` has
-    waited long for a node. A `namespace` of None means all namespaces.
+    A node is closed if it is cordoned, not ready, being removed or short of disk or process IDs. If
+    some workers have no taint that reserves them for certain pods, only those count. A cluster with
+    no worker gets no explanation. The explanation is marked as stuck once a pod in `namespace`, or
+    in any if that is None, has waited long for a node.
     """
     workers = [each for each in nodes if not each.has_control_plane_taint]
     general = [each for each in workers if not _is_reserved(each)] or workers

@@ -174,8 +174,8 @@ def ruby_settings(text: str, variable: ReadVariable) -> Iterator[tuple[str, str]
 def with_erb_filled_in(text: str, variable: ReadVariable) -> str:
     """Return YAML with each ERB tag `<%= ... %>` replaced by its value, and other tags removed.
 
-    `variable` looks up an environment variable by name. A value that cannot be worked out, or that
-    is inside a conditional, becomes `$(unknown)`.
+    `variable` looks up an environment variable by name. A value becomes `$(unknown)` if it cannot
+    be worked out, is inside a conditional, or is more than a plain word or number.
     """
     evaluator, depth, lines = _Evaluator(variable, is_ruby=True), 0, []
 

@@ -119,9 +119,9 @@ def _places(source: Source) -> Iterator[object]:
 def nearest_links(links: Sequence[Link]) -> list[Link]:
     """Keep only the pairs of manifests that seem, from their file paths, to share an environment.
 
-    Each link is a pair, such as a PDB and a workload that it selects. A pair is kept if either of
-    its manifests is in no other pair whose paths are closer. So the pair of `dev/pdb.yaml` and
-    `prod/web.yaml` is dropped if each is also paired with a file in its own folder.
+    Each link is a pair, such as a PDB and a workload that it selects. Each manifest keeps its pairs
+    with the nearest files. So the pair of `dev/pdb.yaml` and `prod/web.yaml` is dropped if each is
+    also paired with a file in its own folder.
     """
     if len({end for link in links for end in link}) == 2 * len(links):
         return list(links)  # No manifest has two links to choose between.

@@ -91,7 +91,7 @@ class ValuesEditor:
 
 
 def why_none_is_editable(release: Release, request: CheckRequest, drafts: Drafts) -> str | None:
-    """Return why a fix may edit none of the files with a release's values, or None if it may."""
+    """Return None if a fix may edit one of a release's values files, or else the reason why not."""
     files = (each.file for each in _layers(release, request).values() if each.file)
     reasons = [
         drafts.why_not_editable(file) or _why_not_the_users(file, release, request)

@@ -101,10 +101,11 @@ class Knowledge:
 
     @cached_property
     def servers_found_anywhere(self) -> list[schema.Server]:
-        """The known servers with a shutdown timeout setting whose name is unique enough to trust.
+        """The known servers whose timeout setting is looked for in other programs' containers too.
 
-        lameduck looks for these settings in any container whose own program has no known timing, as
-        when an entrypoint script or `java` starts the server.
+        Such a setting has a name that no other program uses. It is looked for in each container
+        whose own program has no known timing, as when an entrypoint script or `java` starts the
+        server.
         """
         return [server for server in self.servers if server.drain_anywhere]
 
