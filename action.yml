@@ -31,7 +31,7 @@ runs:
           exit 2
         fi
     - id: python
-      uses: actions/setup-python@v5
+      uses: actions/setup-python@v6
       with:
         python-version: "3.12"
         update-environment: false
