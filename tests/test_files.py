@@ -82,3 +82,17 @@ def test_a_full_disk_leaves_the_old_baseline_and_no_half_written_config(tmp_path
         assert run.status == 2
         assert "was not written: No space left" in run.said
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize("has_hard_links", [True, False])
+def test_a_new_file_never_replaces_one_that_appears_while_it_is_written(
+    tmp_path, monkeypatch, has_hard_links
+):
+    if not has_hard_links:
+        monkeypatch.setattr(os, "link", failing_with(errno.EPERM))
+    write_file(tmp_path / "first", b"ours", may_replace=False)
+    monkeypatch.setattr(os, "fsync", lambda _: (tmp_path / "second").write_bytes(b"theirs"))
+    with pytest.raises(LameduckError, match="exists already"):
+        write_file(tmp_path / "second", b"ours", may_replace=False)
+    left = {each.name: each.read_bytes() for each in tmp_path.iterdir()}
+    assert left == {"first": b"ours", "second": b"theirs"}

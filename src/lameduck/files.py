@@ -11,6 +11,7 @@ from lameduck.model.errors import LameduckError
 
 # The kernel works these out from the file's contents, so the old values would be wrong.
 _CHECKSUM_ATTRIBUTES = ("security.ima", "security.evm")
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 def write_file(path: Path, data: bytes, *, may_replace: bool = True) -> None:
@@ -20,9 +21,10 @@ def write_file(path: Path, data: bytes, *, may_replace: bool = True) -> None:
     A symbolic link is followed, and stays a link. If `may_replace` is false, it is an error for the
     path to exist. A pipe or a device, such as /dev/stdout, is written to directly.
     """
-    if not may_replace and os.path.lexists(path):
-        raise LameduckError("it exists already")
     try:
+        if not may_replace:
+            _create(path, data)
+            return
         if path.exists() and not path.is_file():
             path.write_bytes(data)  # A pipe or a device, such as /dev/stdout, must not be replaced.
             return
@@ -33,6 +35,21 @@ def write_file(path: Path, data: bytes, *, may_replace: bool = True) -> None:
             scratch.replace(target)
     except OSError as error:
         raise LameduckError(error.strerror or str(error)) from None
+
+
+def _create(path: Path, data: bytes) -> None:
+    """Create a file, and fail if the path exists, even if another process has only just made it."""
+    try:
+        with _scratch_beside(path, data) as scratch:
+            try:
+                os.link(scratch, path)
+            except OSError as error:
+                if error.errno not in _NO_HARD_LINKS:
+                    raise
+                path.touch(exist_ok=False)  # This claims the name.
+                scratch.replace(path)
+    except FileExistsError:
+        raise LameduckError("it exists already") from None
 
 
 def why_not_replaceable(path: Path) -> str | None:
