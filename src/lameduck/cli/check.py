@@ -35,13 +35,6 @@ if TYPE_CHECKING:
 _FEWEST_FILES_TO_FORK = 48
 
 
-def _load_config(ctx: click.Context, param: click.Parameter, path: Path | None) -> Config:
-    """Read the config file, and make its settings the defaults of the other options."""
-    config = params.load_config(ctx, param, path) or Config()
-    ctx.default_map = config.options
-    return config
-
-
 class CheckFlags(Flags, frozen=True):
     """The options and arguments of `lameduck check`."""
 
@@ -97,7 +90,7 @@ class CheckFlags(Flags, frozen=True):
     config: Config = option(
         type=params.EXISTING_FILE,
         is_eager=True,
-        callback=_load_config,
+        callback=params.config_callback(),
         help=f"Read settings from this file.  [default: the nearest {params.CONFIG_FILE}]",
     )
 

@@ -250,6 +250,26 @@ def load_config(ctx: click.Context, _param: click.Parameter, path: Path | None) 
     return config
 
 
+def config_callback(
+    *shared: str,
+) -> "Callable[[click.Context, click.Parameter, Path | None], Config]":
+    """Return a click callback for --config, which also takes options' defaults from the file.
+
+    `shared` names those options, as in `routing_delay`. With no names, all of the file's options
+    are taken. The callback returns the config, which is empty if there is no file, and keeps it in
+    `ctx.meta["config"]`. The --config option must be eager.
+    """
+
+    def callback(ctx: click.Context, param: click.Parameter, path: Path | None) -> "Config":
+        from lameduck.check.config import Config
+
+        ctx.meta["config"] = config = load_config(ctx, param, path) or Config()
+        ctx.default_map = {k: v for k, v in config.options.items() if k in shared or not shared}
+        return config
+
+    return callback
+
+
 def nearest_config() -> Path | None:
     """Return the path of the nearest .lameduck.toml, or None if there is none.
 

@@ -32,16 +32,8 @@ from lameduck.report.run import ReportRequest, make_report
 from lameduck.workload.cluster import ClusterFacts
 
 _GATES = ("loses-work", "error", "at-risk", "warning", "unknown", "never")
-_SHARED_WITH_CHECK = ("platform", "routing_delay")
 _CLOCKS_DIFFER_BY = 60
 """A stop that has just happened counts even if the cluster's clock is so many seconds ahead."""
-
-
-def _load_config(ctx: click.Context, param: click.Parameter, path: Path | None) -> Config:
-    """Read the config file, and make its settings for the rules the defaults of those options."""
-    config = params.load_config(ctx, param, path) or Config()
-    ctx.default_map = {k: v for k, v in config.options.items() if k in _SHARED_WITH_CHECK}
-    return config
 
 
 class PrometheusFlags(Flags, frozen=True):
@@ -142,7 +134,7 @@ class ReportFlags(Flags, frozen=True):
     config: Config = option(
         type=params.EXISTING_FILE,
         is_eager=True,
-        callback=_load_config,
+        callback=params.config_callback("platform", "routing_delay"),
         help=f"The config file.  [default: the nearest {params.CONFIG_FILE}]",
     )
 

@@ -20,8 +20,6 @@ from lameduck.model.words import listing
 if TYPE_CHECKING:
     from lameduck.check.config import Config
 
-_SHARED_SETTINGS = ("routing_delay", "kube_version", "fail_on")
-
 
 class _RehearseCommand(click.Command):
     """The click class of `lameduck rehearse`, which takes a program to run after `--`.
@@ -90,24 +88,12 @@ def _what_was_meant(word: str, rehearsals: list[str]) -> str:
     return f"put -- before the command: -- {word} ... (or name a workload, as in deploy/web)"
 
 
-def _load_config(ctx: click.Context, param: click.Parameter, path: Path | None) -> None:
-    """Read the config file, and take from it the defaults of the options shared with `check`.
-
-    Those are --routing-delay, --kube-version and --fail-on. The config is kept in `ctx.meta`.
-    """
-    ctx.meta["config"] = config = params.load_config(ctx, param, path)
-    if config:
-        ctx.default_map = {
-            name: value for name, value in config.options.items() if name in _SHARED_SETTINGS
-        }
-
-
 _CONFIG_OPTION = click.Option(
     ["--config"],
     type=params.EXISTING_FILE,
     expose_value=False,
     is_eager=True,
-    callback=_load_config,
+    callback=params.config_callback("routing_delay", "kube_version", "fail_on"),
     help=f"Your rehearsals, settings and servers.  [default: the nearest {params.CONFIG_FILE}]",
 )
 
@@ -132,7 +118,7 @@ def command(flags: RehearseFlags) -> ExitStatus:
     """
     ctx = click.get_current_context()
     program: tuple[str, ...] = ctx.meta["program"]
-    config: Config | None = ctx.meta["config"]
+    config: Config = ctx.meta["config"]
     name: str | None = ctx.meta.get("rehearsal")
     if name and (program or flags.pod.filename):
         raise click.UsageError(f"{name} is a named rehearsal, so give it no -f and no command")
@@ -140,7 +126,7 @@ def command(flags: RehearseFlags) -> ExitStatus:
         validate(ctx.command, mode)
         return run_rehearsal(flags, program, mode)
     # After an empty `--`, a script's command is missing, and running everything would surprise.
-    if not (config and config.rehearsals) or ctx.meta["has_separator"]:
+    if not config.rehearsals or ctx.meta["has_separator"]:
         raise click.UsageError(
             "give the command to rehearse after --, as in: -- gunicorn app:app; or else -f FILE, "
             "--image IMAGE or deploy/NAME; or run `lameduck init` to write named rehearsals"
