@@ -83,7 +83,7 @@ def charts_without_their_workloads(manifests: Manifests) -> Iterator[Problem]:
             if release.declared_in or any(map(_is_own_workload, found)):
                 covered.add(chart)
     for chart, source in charts.items():
-        if chart not in covered and any(map(_defines_a_workload, _templates_of(chart))):
+        if chart not in covered and _defines_a_workload(chart):
             message = (
                 "the chart rendered none of its own workloads, so they were not checked. Give "
                 "the values that turn them on, with --values or a [[chart]] in the config file"
@@ -97,11 +97,11 @@ def _is_own_workload(manifest: Manifest) -> bool:
     return (is_workload or manifest.group == "serving.knative.dev") and not is_of_a_dependency
 
 
-def _templates_of(chart: Path) -> Iterator[Path]:
-    """Yield the chart's own templates, less the partials, which render nothing by themselves."""
-    files = (chart / "templates").rglob("[!_]*")
-    return (each for each in files if each.suffix in (".yaml", ".yml") and each.is_file())
+def _defines_a_workload(chart: Path) -> bool:
+    """Return whether a chart's own templates have a workload, leaving out the partials."""
+    from lameduck.manifests.chart_files import readable_texts  # Most runs have no such chart.
 
-
-def _defines_a_workload(template: Path) -> bool:
-    return re.search(_DEFINES_A_WORKLOAD, template.read_text("utf-8", "replace")) is not None
+    return any(
+        re.search(r"/[^_/][^/]*\.ya?ml$", name) and re.search(_DEFINES_A_WORKLOAD, text)
+        for name, text in readable_texts(chart, "templates").items()
+    )

@@ -6,15 +6,14 @@ its own, and the fields in which those numbers appear show what each candidate r
 
 import contextlib
 import re
-import tarfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from enum import Enum
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
+from lameduck.manifests.chart_files import readable_texts
 from lameduck.manifests.differences import as_yaml, changed_fields
 from lameduck.manifests.drafts import data_at
 from lameduck.manifests.fields import Manifest
@@ -30,8 +29,6 @@ ObjectField = tuple[Manifest, FieldPath]
 
 _GRACE = "terminationGracePeriodSeconds"
 _FIRST_MARKER = 73001
-_LARGEST_FILE = 4 << 20
-_SUFFIXES = (".yaml", ".yml", ".tpl")
 _HOOK_LINES = 8
 _REFERENCE = re.compile(r"\.Values((?:\.\w+)+)")
 _YAML_KEY = re.compile(r"[\s-]*(\w+):")
@@ -284,22 +281,4 @@ def _whole_template(release: Release, manifest: Manifest) -> list[str] | None:
 
 def _chart_file(chart: Path, name: str) -> str:
     """Return the text of a file in a chart's folder or archive, or "" if it cannot be read."""
-    try:
-        if chart.is_file():
-            return _archive_files(chart).get(name, "")
-        path = chart / name
-        is_readable = path.is_file() and path.stat().st_size < _LARGEST_FILE
-        return path.read_text("utf-8-sig", errors="replace") if is_readable else ""
-    except (OSError, ValueError, EOFError, tarfile.TarError):
-        return ""
-
-
-@lru_cache(maxsize=4)
-def _archive_files(chart: Path) -> dict[str, str]:
-    files = {}
-    with tarfile.open(chart) as archive:
-        for member in archive:
-            is_wanted = member.name.endswith(_SUFFIXES) and member.size < _LARGEST_FILE
-            if is_wanted and member.isfile() and (stream := archive.extractfile(member)):
-                files[member.name.partition("/")[2]] = stream.read().decode("utf-8-sig", "replace")
-    return files
+    return readable_texts(chart, name).get(name, "") if name else ""

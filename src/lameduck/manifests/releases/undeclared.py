@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from lameduck.manifests.chart_files import readable_texts
 from lameduck.manifests.paths import shown
 from lameduck.manifests.releases.options import ChartSettings, HelmOptions
 from lameduck.manifests.releases.release import Release
@@ -17,6 +18,7 @@ _ENVIRONMENTS = _PRODUCTION | {
     *("integration", "uat", "qa", "dev", "development"),
 }
 _NOT_DEPLOYED = {"secret", "secrets", "enc", "sops", "example", "sample", "local", "test", "ci"}
+_DECLARES_A_RELEASE = r"""kind: *["']?(?:Application|HelmRelease|Kustomization)"""
 _VALUES_FILES = ("values[-._]*.y*ml", "*[-._]values.y*ml", "values/*.y*ml", "env*/*.y*ml")
 
 
@@ -66,9 +68,5 @@ def assumed_releases(chart: Path, options: HelmOptions) -> Iterator[Release]:
 
 def may_declare_releases(chart: Path) -> bool:
     """Return whether one of a chart's templates seems to make an Application or a Flux object."""
-    pattern = re.compile(rb"kind: *[\"']?(?:Application|HelmRelease|Kustomization)")
-    templates = (each for each in (chart / "templates").rglob("*") if each.is_file())
-    try:
-        return any(pattern.search(each.read_bytes()) for each in templates)
-    except OSError:
-        return False  # Helm reports a template that cannot be read.
+    templates = readable_texts(chart, "templates").values()
+    return any(re.search(_DECLARES_A_RELEASE, each) for each in templates)
