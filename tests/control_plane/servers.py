@@ -44,7 +44,7 @@ _CLIENT = "--leader-elect=false --secure-port 0 --kube-api-qps 500 --kube-api-bu
 _CONTROLLERS = f"""kube-controller-manager {_CLIENT} --kubeconfig kubeconfig.controllers
     --use-service-account-credentials --service-account-private-key-file server.key
     --root-ca-file ca.crt --flex-volume-plugin-dir volume-plugins
-    --horizontal-pod-autoscaler-sync-period 2s
+    --horizontal-pod-autoscaler-sync-period 2s --pvclaimbinder-sync-period 1s
     --node-monitor-grace-period 24h --node-monitor-period 1s --node-eviction-rate 100
     --secondary-node-eviction-rate 100 --large-cluster-size-threshold 0"""
 _SCHEDULER = f"kube-scheduler {_CLIENT} --kubeconfig kubeconfig.scheduler"

@@ -75,7 +75,9 @@ def reading_of(answer, port, *, allows_loopback=True):
         (None, "busy", "did not answer"),
     ],
 )
-def test_only_a_plain_answer_counts(answer, state, why, port):
+def test_only_a_plain_answer_counts(answer, state, why, port, monkeypatch):
+    if answer:
+        monkeypatch.setattr("lameduck.guards.busy.probe._ANSWER_WITHIN", 60)
     reading, asked = reading_of(answer and web.Response(**answer), port)
     assert (reading.state, why in reading.why, asked) == (state, True, ["/lameduck?pause=10"])
     assert "hunter2" not in reading.why

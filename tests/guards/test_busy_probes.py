@@ -11,8 +11,9 @@ GAUGE = {"busy-port": "9412", "busy-gauge": "jobs"}
 SHORT_SILENCE = "guards.busyPods.unknownHold=2s"
 
 
-def test_a_pod_that_accepts_a_connection_and_does_not_answer_is_held_as_busy(guarded):
+def test_a_pod_that_accepts_a_connection_and_does_not_answer_is_held_as_busy(guarded, monkeypatch):
     """So it is with a job that keeps the GIL, even one that began since the last poll."""
+    monkeypatch.setenv("LAMEDUCK_TEST_PROBE_LIMIT", "2")
     cluster = guarded.install(SHORT_SILENCE).cluster
     cluster.start(guarded.pod("web"))
     with socket.create_server((cluster.get("pod/web")["status"]["podIP"], 9412)) as listener:

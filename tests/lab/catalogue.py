@@ -97,6 +97,13 @@ def with_time_to_spare(name):
         pod["spec"]["terminationGracePeriodSeconds"] = 60
     if name == "hook-signals-no-wait":  # Its job must still be running when SIGTERM comes.
         pod["spec"]["containers"][0]["command"] = ["/bin/app", "retire:600"]
+    if name == "hook-3-drain-5":  # The drain fits the grace period, but not what the hook leaves.
+        pod["spec"]["terminationGracePeriodSeconds"] = 10
+        pod["spec"]["containers"][0]["command"] = ["/bin/app", "drain:9"]
+        pod["spec"]["containers"][0]["lifecycle"]["preStop"]["exec"]["command"] = ["sleep", "5"]
+    if name == "near-miss":  # It uses over 80% of its grace period, and still has 4 s left.
+        pod["spec"]["terminationGracePeriodSeconds"] = 21
+        pod["spec"]["containers"][0]["command"] = ["/bin/app", "drain:17"]
     return pod
 
 

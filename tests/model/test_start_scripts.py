@@ -6,11 +6,13 @@ import signal
 import subprocess
 import time
 
+import psutil
 import pytest
 
 from lameduck.model.shell.dialects import Dialect
 from lameduck.model.shell.invocation import ScriptPosition, with_exec
 from lameduck.model.shell.launch import Launch, Launcher
+from tests.support.cli import wait_until
 from tests.support.needs import need_programs
 
 DATABASE = """#!/usr/bin/env bash
@@ -240,9 +242,9 @@ def test_each_script_on_the_way_to_the_app_needs_its_exec():
 
 SHELLS = {Dialect.DASH: ["dash"], Dialect.BASH: ["bash"], Dialect.BUSYBOX: ["busybox", "sh"]}
 APP = """#!/bin/sh
-trap 'sleep 0.3; : >drained; exit' TERM
+trap 'until [ -e ../finish ]; do sleep 0.05; done; : >drained; exit' TERM
 : >ready
-sleep 30 & wait
+sleep 600 & wait
 """
 TRAPS = [
     "trap 'kill $p' TERM; ./app & p=$!; wait $p",
@@ -269,6 +271,7 @@ TRAPS = [
 @pytest.mark.parametrize("dialect", Dialect)
 def test_the_model_knows_which_traps_let_the_app_drain_under_a_real_shell(dialect, tmp_path):
     need_programs(SHELLS[dialect][0])
+    predicted = {each for each in TRAPS if not follow({}, "sh", "-c", each, sh=dialect).blocker}
     shells = {}
     try:
         for number, script in enumerate(TRAPS):
@@ -277,27 +280,30 @@ def test_the_model_knows_which_traps_let_the_app_drain_under_a_real_shell(dialec
             (folder / "app").chmod(0o755)
             command = [*SHELLS[dialect], "-c", f"{script}\n"]
             shells[script] = folder, subprocess.Popen(command, cwd=folder, start_new_session=True)
-        while not all((folder / "ready").exists() for folder, _ in shells.values()):
-            time.sleep(0.02)
-        time.sleep(0.2)
-        really = stop_all(shells)
+        wait_until(lambda: all((folder / "ready").exists() for folder, _ in shells.values()))
+        waiting = signal_all({script: shell for script, (_, shell) in shells.items()})
+        (tmp_path / "finish").touch()
+        time.sleep(0.5)  # This gives a shell that is not predicted to exit its chance to.
+        wait_until(lambda: all(shells[each][1].poll() is not None for each in predicted))
+        exited = {each for each in waiting if shells[each][1].poll() is not None}
+        really = {each for each in exited if (shells[each][0] / "drained").exists()}
     finally:
         for _, shell in shells.values():
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(shell.pid, signal.SIGKILL)
             shell.wait()
-    predicted = {each: not follow({}, "sh", "-c", each, sh=dialect).blocker for each in TRAPS}
     assert predicted == really
 
 
-def stop_all(shells):
-    """Whether each script's app had drained when its shell exited, after a SIGTERM to the shell."""
-    for _, shell in shells.values():
+def signal_all(shells):
+    """Send each shell SIGTERM, and return the scripts whose shell then blocks and does not exit."""
+
+    def have_blocked_or_exited():
+        states = {psutil.Process(each.pid).status() for each in shells.values()}
+        return states <= {psutil.STATUS_SLEEPING, psutil.STATUS_ZOMBIE}
+
+    wait_until(have_blocked_or_exited)
+    for shell in shells.values():
         shell.terminate()
-    drained, deadline = {}, time.monotonic() + 2
-    while time.monotonic() < deadline:
-        for script, (folder, shell) in shells.items():
-            if shell.poll() is not None:
-                drained.setdefault(script, (folder / "drained").exists())
-        time.sleep(0.02)
-    return {script: drained.get(script, False) for script in shells}
+    wait_until(have_blocked_or_exited)
+    return {script for script, shell in shells.items() if shell.poll() is None}

@@ -57,7 +57,7 @@ def test_nothing_is_written_unless_the_second_run_is_clean(engines, tmp_path):
 
 def test_a_short_grace_period_is_raised(engines, tmp_path):
     pod = pod_of(
-        script("trap 'sleep 3; exit 0' TERM; while :; do sleep 1 & wait; done"),
+        script("trap 'sleep 4; exit 0' TERM; while :; do sleep 1 & wait; done"),
         terminationGracePeriodSeconds=2,
     )
     assert engines.rehearse(tmp_path, pod, flags=["--fix"]).verdict == "clean"

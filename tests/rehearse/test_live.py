@@ -198,7 +198,7 @@ def test_runs_that_could_not_be_made_leave_the_others_inconclusive(control_plane
     for name in pods_of(control_plane):
         control_plane.annotate(f"pod/{name}", ready=True)
     control_plane.kubectl("rollout", "status", "deploy/web")
-    run = rehearse(control_plane, "--repeat=3", "--yes", "--start-timeout=1")
+    run = rehearse(control_plane, "--repeat=3", "--yes", "--start-timeout=5")
     assert (run.verdict, run.json["repeat"]["runs"]) == ("inconclusive", 1)
     assert "Run 2 of 3 failed" in run.json["reasons"][0]
 
@@ -325,7 +325,7 @@ def test_what_cannot_work_is_found_before_anything_is_stopped(lab, port):
 
 
 def test_a_rollout_whose_new_pods_never_get_ready_is_left_alone(control_plane):
-    control_plane.apply(workload(control_plane.pod("web", ready=False)))
+    control_plane.apply(workload(control_plane.pod("web", ready=False, grace=1)))
     (first,) = wait_until(lambda: pods_of(control_plane), every=0.2)
     control_plane.annotate(f"pod/{first}", ready=True)
     control_plane.kubectl("rollout", "status", "deploy/web")

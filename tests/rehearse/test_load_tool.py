@@ -32,15 +32,19 @@ def test_options_that_do_not_suit_it_are_refused(arguments, words):
 
 @pytest.mark.slow
 def test_new_connections_reach_the_pod_only_while_it_is_routed(port, url):
-    run = rehearse(toy(port), f"--url={url}", f"--load={THREE_LOOPS}", "--pre-stop-sleep=2")
+    flags = (f"--url={url}", f"--load={THREE_LOOPS}", "--pre-stop-sleep=2", "--log-lines=999")
+    run = rehearse(toy(port), *flags)
     load = run.json["load"]["requests"]
     assert (run.verdict, load["lost"]) == ("clean", 0)
-    assert load["ok"] >= 6
+    assert load["ok"] == sum("curl/" in line for line in run.container["log"]) > 0
 
 
 @pytest.mark.slow
 def test_the_tool_s_requests_that_are_cut_or_refused_are_counted(port, url):
-    run = rehearse(toy(port, "--on-stop=exit"), f"--url={url}", f"--load={THREE_LOOPS}")
+    # The server waits for the rest of these bodies, so the requests are in flight at its exit.
+    unfinished = f"{CURL} -H 'Content-Length: 9' -d x $LAMEDUCK_URL/slow"
+    load = f"--load={unfinished} & {unfinished} & {LOOP}"
+    run = rehearse(toy(port, "--on-stop=exit"), f"--url={url}", load)
     outcomes = run.json["load"]["requests"]["outcomes"]
     assert run.verdict == "faulty"
     assert outcomes["no_answer"] + outcomes["reset"] >= 2

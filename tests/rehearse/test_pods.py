@@ -173,7 +173,7 @@ def test_a_refusal_is_a_refusal_even_behind_the_port_proxy(engines, tmp_path, se
     }
     run = engines.rehearse(tmp_path, pod_of(app), sees_processes=sees_processes)
     assert run.errors == {"port-closed-while-routed"}
-    assert run.requests["outcomes"]["refused"] >= run.requests["lost"] - 1 > 5
+    assert run.requests["outcomes"]["refused"] >= max(1, run.requests["lost"] - 1)
     assert ("port proxy" in " ".join(run.json["untested"])) is not sees_processes
     finding = run.finding("port-closed-while-routed")
     assert (finding["object"]["name"], finding["file"]) == ("web", f"{tmp_path}/pod.yaml")

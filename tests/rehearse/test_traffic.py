@@ -3,7 +3,7 @@
 import pytest
 import trustme
 
-from tests.support.cli import rehearse
+from tests.support.cli import best_of_three, rehearse
 from tests.support.servers import toy
 
 pytestmark = pytest.mark.slow
@@ -79,10 +79,10 @@ def test_a_body_with_no_length_is_seen_to_be_cut(stop):
 def test_a_cold_first_request_does_not_leave_the_server_idle_at_the_stop(stop):
     # The requests must be shorter than lameduck's longest head start, 0.5 s. A stop request that
     # is held up for as long misses them, so there are three tries. With no second batch, all fail.
-    for _ in range(3):
-        run = stop("--first-takes=2 --takes=0.4 --on-stop=exit", "--routing-delay=0")
-        if run.requests["in_flight"]["lost"] >= 4:
-            break
+    run = best_of_three(
+        lambda: stop("--first-takes=2 --takes=0.4 --on-stop=exit", "--routing-delay=0"),
+        lambda run: run.requests["in_flight"]["lost"] >= 4,
+    )
     run.assert_all_in_flight_were("lost")
 
 

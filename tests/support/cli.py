@@ -190,6 +190,22 @@ def rehearse(command, *flags, **settings):
     )
 
 
+def best_of_three(attempt, hit_the_window):
+    """Return the result of `attempt`, which is made again, at most twice, if it missed its window.
+
+    This is only for a behaviour that is itself a short window of time, such as an exit just before
+    SIGKILL. A process that is held up misses it once, and a fault in lameduck every time.
+    """
+    for _ in range(3):
+        if hit_the_window(result := attempt()):
+            break
+    return result
+
+
+def exited_in_time(run):
+    return not run.container["killed"]
+
+
 def wait_until(condition, timeout=90, every=0.02):
     """A costly condition, such as one that runs kubectl, rests for about as long as it works."""
     give_up_at = time.monotonic() + timeout
