@@ -11,6 +11,7 @@ from lameduck.manifests.excerpts import problem_of, template_of
 from lameduck.manifests.fields import Manifest, ShapeError
 from lameduck.manifests.loading import Manifests
 from lameduck.manifests.source import Problem, Source
+from lameduck.model.findings import ObjectRef
 from lameduck.workload.workload import Workload
 
 _LONG_RUNNING = ("Deployment", "StatefulSet", "DaemonSet", "Rollout", "DeploymentConfig")
@@ -26,6 +27,11 @@ class CheckCoverage(Struct):
     """The number of containers that were checked, less those of Jobs and those with no image."""
     unknown_programs: Counter[str] = field(default_factory=Counter)
     """For each image, the number of its containers whose program is not known."""
+    unknown_code: dict[tuple[ObjectRef, str], None] = {}
+    """The workload and name of each container with a hook or a signal handler of unknown effect.
+
+    The dict serves as an ordered set.
+    """
     dockerfiles: dict[str, str] = {}
     """For each image that was read from a Dockerfile, the path of that Dockerfile."""
     partial_files: set[str] = set()
@@ -57,11 +63,14 @@ class CheckCoverage(Struct):
                 self.containers += 1
                 if not (container.program_is_known or workload.dies_mid_work(container)):
                     self.unknown_programs[image] += 1
+                if container.has_unknown_hook or container.has_unknown_handler:
+                    self.unknown_code[workload.manifest.ref, container.name] = None
 
     def extend(self, other: "CheckCoverage") -> None:
         """Add the counts, images and files of `other`, which covers other workloads, to these."""
         self.containers += other.containers
         self.unknown_programs.update(other.unknown_programs)
+        self.unknown_code |= other.unknown_code
         self.dockerfiles |= other.dockerfiles
         self.partial_files |= other.partial_files
         self.malformed_delays |= other.malformed_delays

@@ -9,10 +9,12 @@ from lameduck.manifests.fields import Manifest
 from lameduck.model.findings import Severity
 from lameduck.workload.inventory import Inventory
 from lameduck.workload.template import GRACE, PodTemplate
+from lameduck.workload.workload import Workload
 
 _READ_IN_PART = "The file is a template. Its placeholders and its other branches were not read."
 _BY_DEFAULTS = "This holds with the defaults of the Template's parameters."
 _BY_FLUX_DEFAULTS = "This holds with the defaults of Flux's variables, which may be overridden."
+_BY_UNREAD_SOURCE = "That assumes the value of a variable which an unread `envFrom` may override."
 
 
 def assuming(fault: Fault, assumption: str) -> Fault:
@@ -30,6 +32,24 @@ def in_release(fault: Fault) -> Fault:
     release = fault.manifest.document.source.release
     is_unsure = release and release.has_assumed_values and fault.level is Severity.ERROR
     return assuming(fault, _BY_FLUX_DEFAULTS) if is_unsure else fault
+
+
+def with_unread_variables(
+    faults: list[Fault], workload: Workload, without_defaults: Callable[[], list[Fault]]
+) -> list[Fault]:
+    """Return a workload's faults, and lower each error that an unread `envFrom` might prevent.
+
+    To find those, `without_defaults` is called to run the rules again, with no value for the
+    variables that such an `envFrom` could set. An error that it finds too keeps its severity.
+    """
+    errors = {(each.rule.id, each.container) for each in faults if each.level is Severity.ERROR}
+    if not (errors and any(each.environment.has_unread_source for each in workload.containers)):
+        return faults
+    errors -= {(e.rule.id, e.container) for e in without_defaults() if e.level is Severity.ERROR}
+    return [
+        assuming(each, _BY_UNREAD_SOURCE) if (each.rule.id, each.container) in errors else each
+        for each in faults
+    ]
 
 
 def in_custom_resource(fault: Fault, template: PodTemplate) -> Fault:

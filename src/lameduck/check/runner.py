@@ -69,6 +69,8 @@ class RuleRunner(Struct, frozen=True):
     """If this is given, the rules about a single workload run only on these."""
     describe: Callable[[Workload], Any] | None = None
     """If this is given, the results hold what it returns for each workload, which must pickle."""
+    uses_defaults: bool = True
+    """If false, nothing is reported that rests on a variable which an unread `envFrom` may set."""
 
     def run(self, manifests: Manifests, *, may_fork: bool = False) -> RuleResults:
         """Run the rules on the manifests, and return the faults in the order of the files.
@@ -121,7 +123,11 @@ class RuleRunner(Struct, frozen=True):
         self, inventory: Inventory, result: RuleResults, *, may_fork: bool = False
     ) -> list[Fault]:
         may_shorten = self.annotation_policy is not AnnotationPolicy.REFUSE
-        scope = replace(Scope.of(inventory, self.cluster), annotation_may_shorten=may_shorten)
+        scope = replace(
+            Scope.of(inventory, self.cluster),
+            annotation_may_shorten=may_shorten,
+            uses_defaults=self.uses_defaults,
+        )
         known = len(inventory.misshapen)
         every = dict.fromkeys(template.manifest for template in inventory.templates)
         holders = tuple(each for each in every if self.only is None or each.ref in self.only)
@@ -195,6 +201,9 @@ class RuleRunner(Struct, frozen=True):
             return _run_rules(other, [workload.template])[workload.template][1]
 
         faults = list(with_their_dockerfiles(found, workload, scope, run_again))
+        faults = doubts.with_unread_variables(
+            faults, workload, lambda: run_again(replace(scope, uses_defaults=False))
+        )
         faults = [replace(fault, stake=stake_of(workload)) for fault in faults]
         result.coverage.add(workload)
         if self.keep_timelines:

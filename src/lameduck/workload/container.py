@@ -86,7 +86,10 @@ class Container:
 
         self.has_own_pid1 = not sources.template.shares_processes
         start = Launch(self._whole_argv, stop_signal(self.lifecycle))
-        launcher = Launcher(self.image.sh, self.environment.shell_variables, self.environment.read)
+        variables, uses_defaults = self.environment.shell_variables, self.environment.uses_defaults
+        launcher = Launcher(
+            self.image.sh, variables, self.environment.read, uses_defaults=uses_defaults
+        )
         self.launch = launcher.follow(start)
         self.hook_text = text_of(self.hook, self.environment.read)
         self.main = self._main_program()
@@ -99,7 +102,7 @@ class Container:
         self.supervised = [] if self.server else reader.programs(self.launch.argv)
         """The programs found under the main one if it is a process manager, such as supervisord."""
         if self.server and self.server.sigterm_variable and self.launch.signal == SIGTERM:
-            remapped = self.environment.shell_variables.get(self.server.sigterm_variable, "")
+            remapped = variables.get(self.server.sigterm_variable, "")
             self.launch = replace(self.launch, signal=signal_named(remapped) or SIGTERM)
 
     @property
@@ -217,6 +220,30 @@ class Container:
         if is_server or is_script or is_idle:
             return True
         return self.missing_handler is not None and not self.dies_of_signal
+
+    @property
+    def has_unknown_handler(self) -> bool:
+        """Whether the stop signal goes to a handler of the user's own, whose effect is not known.
+
+        That is a start script's trap that does more than forward the signal, any trap under a
+        supervisor, or a handler in a server's Python or Ruby config file.
+        """
+        programs = [(self.main, self.launch), *((e.program, e.launch) for e in self.supervised)]
+        return any(each.launch.is_forwarded for each in self.supervised) or any(
+            launch.handled_by_script or program.config_traps(launch.signal)
+            for program, launch in programs
+        )
+
+    @property
+    def has_unknown_hook(self) -> bool:
+        """Whether it is not known how long the preStop hook takes, or what it achieves.
+
+        It is False if the hook only sleeps for a fixed time, or is seen to stop the main program.
+        """
+        hook = self.hook
+        return (
+            hook is not None and hook.may_drain and (hook.analysis.opaque or not self.stop_in_hook)
+        )
 
     @property
     def role(self) -> ServerRole | None:

@@ -52,10 +52,16 @@ class DataSources:
 
     It uses the ConfigMaps among the manifests, and never reads a Secret. The subclass `SandboxData`
     reads Secrets too, for a pod that is really started.
+
+    An `envFrom` that cannot be read may set any variable. With `uses_defaults`, it is assumed to
+    set none. Otherwise each value that it could override counts as unknown: that of the image, of
+    an earlier `envFrom`, or of a script's `${NAME:-default}`.
     """
 
-    def __init__(self, inventory: Inventory, template: PodTemplate) -> None:
-        self.inventory, self.template = inventory, template
+    def __init__(
+        self, inventory: Inventory, template: PodTemplate, *, uses_defaults: bool = True
+    ) -> None:
+        self.inventory, self.template, self.uses_defaults = inventory, template, uses_defaults
 
     def config_map(self, name: str) -> Field | None:
         """Return the `data` field of the named ConfigMap, or None if it is not in the manifests.
@@ -113,6 +119,9 @@ class DataSources:
         for source in container["envFrom"]:
             kind = "Secret" if source["secretRef"] else "ConfigMap"
             reference = source["secretRef"] or source["configMapRef"]
+            if not (self.uses_defaults or self.can_read(source)):
+                kept = (name for name in values if not name.startswith(source["prefix"].text()))
+                values = {name: values[name] for name in kept}
             for key, at in self.entries(kind, reference).items():
                 name = source["prefix"].text() + key
                 values[name], defined_at[name] = self._text(at), at
@@ -122,7 +131,18 @@ class DataSources:
             value = None if name in overrides else self._value(container, entry, values)
             if value is not None:
                 values[name], defined_at[name] = value, entry["name"]
-        return values, defined_at
+            elif name not in overrides and not self._may_be_left_out(entry):
+                values.pop(name, None)  # An unknown value overrides the one from `envFrom`.
+        return values, {name: at for name, at in defined_at.items() if name in values}
+
+    def can_read(self, source: Field) -> bool:
+        """Return whether an entry of `envFrom` names a ConfigMap that is among the manifests."""
+        return bool(self.config_map(source["configMapRef"]["name"].text()))
+
+    def _may_be_left_out(self, entry: Field) -> bool:
+        """Return whether an `env` entry is optional, and is assumed to set nothing."""
+        reference = entry["valueFrom"]["secretKeyRef"] or entry["valueFrom"]["configMapKeyRef"]
+        return self.uses_defaults and reference["optional"].flag()
 
     def files(self, volume: Field) -> Iterator[ProjectedFile]:
         """Yield each file that a pod's volume would hold, if the file's content is known."""
@@ -162,6 +182,8 @@ class Environment:
         self._image = image
         self._container = container
         self.variables, self.defined_at = sources.variables(container)
+        self.uses_defaults = sources.uses_defaults or not self.has_unread_source
+        """Whether a variable that the manifests do not set is taken to have its default."""
         self.mount_paths = [mount["mountPath"].text() for mount in container["volumeMounts"]]
         self.files = dict(self._mounted_files()) if self.mount_paths else {}
         """A map from the path of each mounted file of known content to the field that has it."""
@@ -174,14 +196,13 @@ class Environment:
         `$(unknown)`. The variables of an `envFrom` source that cannot be read are left out.
         """
         names = (entry["name"].text() for entry in self._container["env"] if entry["valueFrom"])
-        from_image = self._image.environment if self._image else {}
+        from_image = self._image.environment if self._image and self.uses_defaults else {}
         return {**from_image, **dict.fromkeys(names, UNKNOWN), **self.variables}
 
     @property
     def has_unread_source(self) -> bool:
         """Whether an `envFrom` may set more variables, from a Secret or an unknown ConfigMap."""
-        names = (each["configMapRef"]["name"].text() for each in self._container["envFrom"])
-        return not all(map(self.sources.config_map, names))
+        return not all(map(self.sources.can_read, self._container["envFrom"]))
 
     def file_at(self, path: str) -> Field | None:
         """Return the manifest field with the text of the file mounted at this path, if any."""

@@ -34,6 +34,7 @@ KINDS = ("exec", "sleep", "httpGet", "tcpSocket")
 
 _ANY_PROCESS = r"^\$\{?\w+\}?$|\.pid\b"
 _SLEEP_AND_SHELLS = ("sleep", "sh", "bash", "ash", "dash", "exec")
+_EDITS_FILES = ("touch", "rm", "mv", "cp", "ln", "sed", "mkdir", "chmod")
 
 
 class HookTarget(Enum):
@@ -78,6 +79,20 @@ class Hook(Struct, frozen=True):
         analysis = self.analysis
         sleeps = all(each.rpartition("/")[2] in _SLEEP_AND_SHELLS for each in analysis.programs)
         return sleeps and not analysis.opaque and 0 < analysis.least == analysis.most < NEVER
+
+    @property
+    def may_drain(self) -> bool:
+        """Whether the hook might stop the app gracefully, or wait until its work is done.
+
+        It cannot if it only prints and sleeps for a fixed time.
+        """
+        analysis = self.analysis
+        is_fixed = analysis.least == analysis.most < NEVER and not analysis.opaque
+        names = {each.rpartition("/")[2] for each in analysis.programs}
+        acts = (
+            analysis.stop_requests or analysis.changed_files or not names.isdisjoint(_EDITS_FILES)
+        )
+        return bool(acts) or not is_fixed
 
     def first_stop_of(self, launch: Launch, server: Server | None) -> StopRequest | None:
         """Return the hook's first signal or command that makes the container's app stop, if any.
@@ -162,7 +177,12 @@ def read_hook(
         command = at["exec"]["command"]
         argv = (command.text(),) if isinstance(command.value, str) else command.texts()
         if environment:
-            analysis = analyse_hook(argv, environment.shell_variables, environment.read)
+            analysis = analyse_hook(
+                argv,
+                environment.shell_variables,
+                environment.read,
+                uses_defaults=environment.uses_defaults,
+            )
         else:
             analysis = analyse_hook(argv, {}, lambda _: None)
     elif kind == "sleep" and (seconds := at["sleep"]["seconds"].integer()) is not None:

@@ -71,7 +71,11 @@ def profile_of(workload: Workload) -> WorkloadProfile:
         and not workload.manifest.root["spec"]["paused"].flag()
     )
     images = {each.name: each.at["image"].text() for each in containers}
-    unknown = (images[each.name] for each in containers if not each.program_is_known)
+    unknown = (
+        images[each.name]
+        for each in containers
+        if not each.program_is_known or each.has_unknown_handler
+    )
     return WorkloadProfile(
         clients=clients.kind,
         exposures=clients.exposures,

@@ -8,6 +8,9 @@ from lameduck.model import knowledge
 from lameduck.model.knowledge.schema import Server, SettingNames, Situation
 from lameduck.workload.settings import ContainerSettings, Duration, Setting
 
+INSTALLS_A_HANDLER = r"\btrap\b|\bsignal\(|add_signal_handler"
+"""This regex finds Python or Ruby code that installs a signal handler."""
+
 
 class ConfiguredProgram:
     """A program in a container, together with the settings that decide how it stops.
@@ -49,6 +52,12 @@ class ConfiguredProgram:
             and all(settings.meets(server, each) for each in situation.when)
             and not any(settings.meets(server, each) for each in situation.unless)
         )
+
+    def config_traps(self, signal: str) -> bool:
+        """Return whether the server's Python or Ruby config file has a handler for `signal`."""
+        code = self.settings.config_code(self.server) if self.server else ""
+        name = rf"\b(?:SIG)?{signal.removeprefix('SIG')}\b"
+        return bool(code and re.search(INSTALLS_A_HANDLER, code) and re.search(name, code))
 
     @property
     def runs_jobs(self) -> bool:

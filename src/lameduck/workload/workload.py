@@ -40,6 +40,8 @@ class Scope(Struct, frozen=True, dict=True):
     annotation_may_shorten: bool = True
     """Whether a `lameduck/drain-time` annotation counts even if it is shorter than the program's
     own timeout for finishing its work."""
+    uses_defaults: bool = True
+    """Whether a variable is taken to have its default, although an unread `envFrom` may set it."""
 
     @classmethod
     def of(cls, inventory: Inventory, cluster: ClusterFacts) -> "Scope":
@@ -69,7 +71,7 @@ class Workload:
         self.template = template
         self.manifest = template.manifest
         self.annotations = template.at["metadata"]["annotations"]
-        sources = DataSources(scope.inventory, template)
+        sources = DataSources(scope.inventory, template, uses_defaults=scope.uses_defaults)
         self.containers = [
             Container(sources, container, sidecar, scope.cluster.images)
             for container, sidecar in template.container_fields()
@@ -208,9 +210,9 @@ class Workload:
     def dies_mid_work(self, container: Container) -> bool:
         """Return whether the stop signal ends a container at once while it has requests or jobs.
 
-        It is False if a preStop hook does more than sleep, since the hook may wait for the work.
+        It is False if the container has a preStop hook that may wait for the work.
         """
-        if container.hook and not container.hook.is_only_a_sleep:
+        if container.hook and container.hook.may_drain:
             return False
         if not container.dies_of_signal or not (container.server or container.missing_handler):
             return False

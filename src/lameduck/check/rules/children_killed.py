@@ -95,7 +95,7 @@ def _killed_by_a_supervisor(workload: Workload, container: Container) -> Iterato
     wait is also reported if the program runs jobs, or if the pod asks for a long grace period and
     no program's wait is set.
     """
-    if not container.supervised or (container.hook and not container.hook.is_only_a_sleep):
+    if not container.supervised or (container.hook and container.hook.may_drain):
         return
     left = workload.grace - (container.hook.analysis.least if container.hook else 0)
     is_unused = left > DEFAULT_GRACE and not any(

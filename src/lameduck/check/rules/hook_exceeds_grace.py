@@ -1,6 +1,5 @@
 """Find a preStop hook that cannot end, or might not end, within the grace period."""
 
-import re
 from collections.abc import Iterator
 
 from lameduck.check.fault import Violation
@@ -9,11 +8,9 @@ from lameduck.model.durations import seconds
 from lameduck.model.findings import Severity
 from lameduck.model.stop import KILL_FLOOR, NEVER
 from lameduck.workload import edits
-from lameduck.workload.container import Container
 from lameduck.workload.workload import Workload
 
 _TRUSTS_A_LIMIT = "That includes the timeout, or the tries and pauses, given to a program it calls."
-_TRUSTS_A_DEFAULT = "That assumes the default of a variable, which an unread `envFrom` may set."
 
 
 def violations(workload: Workload) -> Iterator[Violation]:
@@ -56,9 +53,7 @@ def violations(workload: Workload) -> Iterator[Violation]:
         only_waits = takes == workload.grace and (is_helper or stops_it_first)
         severity = Severity.NOTE if only_waits else Severity.WARNING
         evidence = [_TRUSTS_A_LIMIT] if hook.analysis.trusts_a_limit and not is_sure else []
-        if _uses_an_unsure_default(container, hook.argv):
-            evidence.append(_TRUSTS_A_DEFAULT)
-        elif timing.hook > workload.grace and not stops_it_first:
+        if timing.hook > workload.grace and not stops_it_first:
             severity = Severity.ERROR
         yield Violation(
             hook.at,
@@ -69,10 +64,3 @@ def violations(workload: Workload) -> Iterator[Violation]:
             evidence=tuple(evidence),
             fix=None if lingers or only_waits else edits.more_grace(workload, needs),
         )
-
-
-def _uses_an_unsure_default(container: Container, argv: tuple[str, ...]) -> bool:
-    """Return whether a command has a `${NAME:-default}` that an unread `envFrom` may override."""
-    environment = container.environment
-    names = set(re.findall(r"\$\{(\w+):?[-=]", " ".join(argv))) - environment.variables.keys()
-    return bool(names) and environment.has_unread_source

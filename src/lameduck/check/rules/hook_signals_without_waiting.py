@@ -31,7 +31,9 @@ def violations(workload: Workload) -> Iterator[Violation]:
         if server and not server.second_signal_aborts and not server.drops_work_on(follows):
             if server.graceful or sent == follows:
                 continue
-        elif not server and sent in (follows, "SIGTSTP", "SIGKILL"):
+        elif not server and (
+            container.launch.is_forwarded or sent in (follows, "SIGTSTP", "SIGKILL")
+        ):
             continue
         is_known = server is not None and not container.signal_is_assumed
         effect = f" {server.effect_of(follows)}" if server and follows in server.abrupt else ""

@@ -13,11 +13,10 @@ from lameduck.workload import image_edits
 from lameduck.workload.config_files import CODE_FORMATS
 from lameduck.workload.container import Container
 from lameduck.workload.edits import Fix
-from lameduck.workload.program import ConfiguredProgram
+from lameduck.workload.program import INSTALLS_A_HANDLER, ConfiguredProgram
 from lameduck.workload.settings import without_comment_lines
 from lameduck.workload.workload import Workload
 
-_TRAP = r"\btrap\b|\bsignal\(|add_signal_handler"
 _LOADS_MORE = r"(?m)^[ \t]*(?:require|require_relative|load|eval|instance_eval)\b|import \*"
 
 
@@ -27,7 +26,7 @@ def violations(workload: Workload) -> Iterator[Violation]:
     Also reported are a server whose settings turn its drain off or give it no time, a Go program
     whose source handles only SIGINT, and a program that dies at once because it has no handler and
     is not PID 1. The signal is not judged if it never reaches the server, if a start script or the
-    server's config file handles it, or if a preStop hook does more than sleep.
+    server's config file handles it, or if a preStop hook might drain the server.
     """
     for container in workload.containers:
         yield from _with_drain_turned_off(container)
@@ -45,7 +44,11 @@ def violations(workload: Workload) -> Iterator[Violation]:
         )
         opening = f"The container's stop signal is {signal}."
         at = container.command_field if container.signal_is_assumed else container.at["image"]
-        if server.graceful and signal != (sent := stop_signal(container.lifecycle)):
+        if server.graceful and container.launch.is_forwarded:
+            opening = f"The start script's trap sends {signal} to {server.name}."
+            at = container.command_field
+            cure = f"In the trap, send it `kill -{server.graceful[0].removeprefix('SIG')}` instead."
+        elif server.graceful and signal != (sent := stop_signal(container.lifecycle)):
             opening = f"The container's {sent} is rewritten to {signal}."
             at = container.command_field
             cure = f"Rewrite it to {server.graceful[0]} instead."
@@ -63,7 +66,7 @@ def violations(workload: Workload) -> Iterator[Violation]:
 def _fix(container: Container, server: Server) -> Fix | None:
     """Return a fix that sets the image's STOPSIGNAL, or None if that alone is not the cure."""
     is_rewritten = container.launch.signal != stop_signal(container.lifecycle)
-    if server.how_to_drain or is_rewritten:
+    if server.how_to_drain or is_rewritten or container.launch.is_forwarded:
         return None
     return image_edits.stop_signal_fix(container, server.graceful[0])
 
@@ -113,7 +116,7 @@ def _with_drain_turned_off(container: Container) -> Iterator[Violation]:
 
 def _under_a_supervisor(workload: Workload, container: Container) -> Iterator[Violation]:
     """Yield a violation for each server to which its supervisor sends no graceful signal."""
-    if container.hook and not container.hook.is_only_a_sleep:
+    if container.hook and container.hook.may_drain:
         return  # The hook may stop the programs itself.
     for each in container.supervised:
         server, launch, manager = each.program.server, each.launch, each.manager
@@ -121,7 +124,9 @@ def _under_a_supervisor(workload: Workload, container: Container) -> Iterator[Vi
             continue
         if not server.drops_work_on(launch.signal):
             yield from _with_no_time_to_drain(workload, container, each.program)
-        elif server.graceful and not _config_traps(each.program, launch.signal):
+        elif server.graceful and not (
+            launch.is_forwarded or each.program.config_traps(launch.signal)
+        ):
             wanted = server.graceful[0].removeprefix("SIG")
             yield Violation(
                 each.where,
@@ -171,13 +176,13 @@ def _signal_is_irrelevant(container: Container, server: Server) -> bool:
         return True
     if server.drains_if_given and server.drains_if_given in _all_that_is_given(container):
         return True
-    if _config_traps(container.main, container.launch.signal):
+    if container.main.config_traps(container.launch.signal):
         return True
     hook = container.hook
     if server.proxy and not server.graceful:
         # All that can be done for such a proxy is to keep it until the work is over.
         return container.is_native_sidecar or bool(hook and hook.may_wait)
-    return hook is not None and not hook.is_only_a_sleep
+    return hook is not None and hook.may_drain
 
 
 def _all_that_is_given(container: Container) -> str:
@@ -186,20 +191,13 @@ def _all_that_is_given(container: Container) -> str:
     return without_comment_lines(f"{container.configuration}\n{steps}")
 
 
-def _config_traps(program: ConfiguredProgram, signal: str) -> bool:
-    """Return whether a server's Python or Ruby config file installs a handler for the signal."""
-    code = program.settings.config_code(program.server) if program.server else ""
-    name = signal.removeprefix("SIG")
-    return bool(re.search(_TRAP, code) and re.search(rf"\b(?:SIG)?{name}\b", code))
-
-
 def _unseen_code_may_trap(container: Container, server: Server) -> bool:
     """Return whether a server's config is code that is not all read, or that traps some signal."""
     if set(CODE_FORMATS).isdisjoint(server.config_files.values()):
         return False
     code = container.settings.config_code(server)
     is_unread = container.settings.names_unread_file(server)
-    return is_unread or bool(re.search(_TRAP, code) or re.search(_LOADS_MORE, code))
+    return is_unread or bool(re.search(INSTALLS_A_HANDLER, code) or re.search(_LOADS_MORE, code))
 
 
 def _severity(workload: Workload, container: Container, server: Server) -> Severity:
@@ -222,4 +220,4 @@ def _severity(workload: Workload, container: Container, server: Server) -> Sever
         return Severity.WARNING if is_unsure else Severity.ERROR
     # An image that is named after the server is probably built on the official one.
     derived = server.image_stop_signal and server.name in container.at["image"].text()
-    return Severity.NOTE if derived else Severity.WARNING
+    return Severity.NOTE if derived and not container.launch.is_forwarded else Severity.WARNING

@@ -10,7 +10,7 @@ from lameduck.check.auto_fix.planner import plan_for_workload
 from lameduck.check.fault import Fault
 from lameduck.check.runner import RuleResults, RuleRunner
 from lameduck.guards.policy.change import Change, pod_template_of, ref_of, with_pod_template
-from lameduck.guards.policy.variables import with_unread_variables, without_values
+from lameduck.guards.policy.variables import without_values
 from lameduck.kube.client import Json
 from lameduck.manifests.loading import load_objects
 from lameduck.manifests.source import Origin
@@ -38,10 +38,13 @@ def run_rules(runner: RuleRunner, objects: Sequence[Json]) -> RuleResults:
     """Run the rules on objects from the API server, as `check --cluster` does.
 
     A malformed `lameduck/drain-time` annotation is ignored, since it would otherwise keep every
-    rule from running.
+    rule from running. The guard reads no ConfigMap or Secret, so it trusts no default of a
+    variable that an `envFrom` may set.
     """
-    cautious = [with_unread_variables(_without_bad_drain_times(each)) for each in objects]
-    return runner.run(load_objects("admission", Origin.CLUSTER, cautious))
+    cautious = [_without_bad_drain_times(each) for each in objects]
+    return replace(runner, uses_defaults=False).run(
+        load_objects("admission", Origin.CLUSTER, cautious)
+    )
 
 
 def _annotations_of(holder: Json) -> Json:

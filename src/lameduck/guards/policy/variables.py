@@ -1,4 +1,4 @@
-"""Keep the policy guard from trusting, or quoting, a container's environment variables."""
+"""Keep the policy guard from quoting a container's environment variables."""
 
 import posixpath
 import re
@@ -6,32 +6,11 @@ import re
 from msgspec.structs import replace
 
 from lameduck.check.fault import Fault
-from lameduck.guards.policy.change import pod_template_of, with_pod_template
+from lameduck.guards.policy.change import pod_template_of
 from lameduck.kube.client import Json
 
 _CONTAINERS = ("containers", "initContainers")
 _SHORTEST_VALUE = 4
-
-
-def with_unread_variables(found: Json) -> Json:
-    """Return the workload `found` with the variables that `envFrom` might set marked as unknown.
-
-    If a container has `envFrom`, and its command or a hook uses `${NAME:-default}`, it gets an
-    `env` entry for NAME whose value cannot be read, unless it has an entry already. The guard reads
-    no ConfigMap or Secret, so the rules would otherwise assume that the default applies.
-    """
-
-    def changed(container: Json) -> Json:
-        own = container.get("env", [])
-        names = set(re.findall(r"\$\{(\w+):?[-=+]", _code_of(container))) - {e["name"] for e in own}
-        unread = [{"name": e, "valueFrom": {"secretKeyRef": {"key": e}}} for e in sorted(names)]
-        return container | {"env": unread + own} if unread and "envFrom" in container else container
-
-    template = pod_template_of(found)
-    if not (spec := template.get("spec")):
-        return found
-    groups = {each: list(map(changed, spec[each])) for each in _CONTAINERS if each in spec}
-    return with_pod_template(found, template | {"spec": spec | groups})
 
 
 def _code_of(container: Json) -> str:

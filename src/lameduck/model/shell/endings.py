@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from lameduck.model.shell import syntax
 from lameduck.model.shell.dialects import Dialect
-from lameduck.model.shell.expansion import ShellValues
+from lameduck.model.shell.expansion import ShellValues, is_known
+from lameduck.model.shell.hook_commands import signal_sent
 from lameduck.model.shell.invocation import ReadFile, Script
 from lameduck.model.shell.paths import Effect, Flow, ScriptPath, ScriptStep, StepKind
 from lameduck.model.shell.start_commands import ANY_SIGNAL, LAST_JOB, ON_EXIT, effects_of
@@ -63,6 +64,8 @@ class ScriptEnding(Struct, frozen=True):
 
     That is so if the command is in a sourced file, or in a function that is also called earlier.
     """
+    forwards: str | None = None
+    """The signal that a trap sends to the app at once. It is None if the trap may do more."""
 
 
 class ScriptStart(Struct, frozen=True):
@@ -80,6 +83,8 @@ class ScriptStart(Struct, frozen=True):
     """The stop signal that the script's shell is sent."""
     signals_group: bool
     """Whether an init process sends that signal to the shell's children too."""
+    uses_defaults: bool = True
+    """Whether `${NAME:-default}` gives the default if NAME is not in `variables`."""
 
 
 def endings_of(start: ScriptStart, *, presumes_unset: bool = False) -> list[ScriptEnding]:
@@ -94,7 +99,9 @@ def endings_of(start: ScriptStart, *, presumes_unset: bool = False) -> list[Scri
     script = start.script
     if not (block := syntax.parse(script.text or "")):
         return []
-    values = ShellValues({**start.variables, **script.own_names}, script.arguments)
+    values = ShellValues(
+        {**start.variables, **script.own_names}, script.arguments, start.uses_defaults
+    )
     first = ScriptPath(
         values, replace(values, uses_defaults=False), start.folder, script.exits_on_error
     )
@@ -152,7 +159,11 @@ def _ending(
     if trap and not is_deferred:
         effects = (*_effects_of_trap(trap, tracer.functions, path.values), *path.after_wait)
         before_exit = takewhile(lambda each: each is not Effect.EXITS, effects)
-        return _after_trap(ending, job, (*before_exit, *on_exit), start)
+        ending = _after_trap(ending, job, (*before_exit, *on_exit), start)
+        is_plain = ending.form is Form.FORWARDED and ending.certain and len(path.jobs) == 1
+        if is_plain and last.kind is StepKind.WAIT and effects[0] is Effect.SIGNALS:
+            return replace(ending, forwards=_only_signal_sent(trap, tracer.functions, effects))
+        return ending
     return _untrapped(ending, job, has_trap=trap is not None)
 
 
@@ -206,6 +217,19 @@ def _after_trap(
         form = Form.PIPELINE if job.kind is StepKind.PIPELINE else Form.CHILD
         return replace(ending, form=form, place=job, certain=False)
     return replace(ending, form=Form.FORWARDED)
+
+
+def _only_signal_sent(trap: str, functions: Functions, effects: Sequence[Effect]) -> str | None:
+    """Return the signal that a trap sends, if its script signals once and otherwise only waits."""
+    if effects.count(Effect.SIGNALS) > 1 or Effect.WRITES in effects:
+        return None
+    block = syntax.parse(trap)
+    commands = list(syntax.commands_in(block)) if block else []
+    called = [functions[each.name][0] for each in commands if each.name in functions]
+    commands += [each for body in called for each in syntax.commands_in(body)]
+    kills = (each.words[1:] for each in commands if each.name == "kill")
+    sent = {signal_sent("kill", w) if all(map(is_known, w[:-1])) else "" for w in kills} - {None}
+    return (sent.pop() or None) if len(sent) == 1 else None
 
 
 def _effects_of_trap(code: str, functions: Functions, values: ShellValues) -> tuple[Effect, ...]:

@@ -31,7 +31,7 @@ WATCHES_PID1 = re.compile(
 _WATCHES_BY_NAME = re.compile(r"(?:\b(?:pgrep|pidof|killall|pkill|ps)\b|\bkill +-0\b|\.pid\b).*")
 _COUNTS = re.compile(r"\(\(|\blet\b|\bexpr\b|\bSECONDS\b|date +['\"]?\+%s|\bread\b")
 _MAY_REDIRECT_ALL = re.compile("2>|&>|>&")
-_WRITES_A_FILE = r"""> *["']?(/(?!dev/|proc/)[\w./-]+)"""
+_WRITES_A_FILE = r"""> *["']?((?:/(?!dev/|proc/)|\$\{?)[\w./-]+)"""
 _ENDS_A_JOB = re.compile(r"kill\b.* (?:\$!|%|\$\(jobs)|pkill\b.* (?:-P|sleep\b|tail\b)")
 
 Seconds = tuple[float, float]
@@ -73,7 +73,7 @@ class HookAnalysis(Struct):
     trusts_a_limit: bool = False
     """Whether `most` includes a timeout that is given to a program which lameduck cannot read."""
     changed_files: list[str] = []
-    """The absolute paths in the hook's `touch`, `rm`, `mv` and `>`, which the app might watch."""
+    """The files in the hook's `touch`, `rm`, `mv` and `>`, which the app might watch."""
     programs: list[str] = []
     """The programs that the hook runs unconditionally, as they are written."""
     unreadable: list[Script] = []
@@ -89,13 +89,16 @@ class _BackgroundJob(Struct, frozen=True):
 _end_of = attrgetter("ends_at")
 
 
-def analyse_hook(argv: Sequence[str], variables: Mapping[str, str], read: ReadFile) -> HookAnalysis:
+def analyse_hook(
+    argv: Sequence[str], variables: Mapping[str, str], read: ReadFile, *, uses_defaults: bool = True
+) -> HookAnalysis:
     """Return how long a preStop hook's command takes, what it signals and what it waits for.
 
     The command is not run. `variables` is the container's environment, and `read` reads the
-    container's files.
+    container's files. `uses_defaults` says whether `${NAME:-default}` gives the default if NAME is
+    not in `variables`.
     """
-    analyser = _HookAnalyser(ShellValues({**variables, CLOCK: "0"}), read)
+    analyser = _HookAnalyser(ShellValues({**variables, CLOCK: "0"}, (), uses_defaults), read)
     analysis = analyser.analysis
     try:
         analysis.least, analysis.most = analyser.run(

@@ -148,6 +148,8 @@ class Launch(Struct, frozen=True):
     """The outermost process that keeps the signal from the program, or None if none is seen."""
     handled_by_script: bool = False
     """Whether a shell trap takes the signal, in which case its effect is unknown."""
+    is_forwarded: bool = False
+    """Whether a shell trap only sends `signal` on to the program, and so has a known effect."""
     group_init: str | None = None
     """The name of the init or supervisor, if it signals a process group and not only its child."""
     stray: Stray | None = None
@@ -178,6 +180,8 @@ class Launcher(Struct, frozen=True):
     """The folder that a script has changed to, if any."""
     within: tuple[str, ...] = ()
     """The script files that led to this command, kept to notice a script that runs itself again."""
+    uses_defaults: bool = True
+    """Whether `${NAME:-default}` gives the default if NAME is not in `variables`."""
 
     def follow(self, launch: Launch, depth: int = 0) -> Launch:
         """Work out which app the command line `launch.argv` ends up running.
@@ -249,6 +253,7 @@ class Launcher(Struct, frozen=True):
             dialects,
             launch.signal,
             launch.group_init is not None,
+            self.uses_defaults,
         )
         found = self._outcomes(replace(launch, blocker=None), start, depth, presumes_unset=False)
         blocked = [each for each in found if each.blocker]
@@ -289,11 +294,15 @@ class Launcher(Struct, frozen=True):
             launch,
             argv=ending.program.argv if ending.program else (),
             is_pid1=launch.is_pid1 and not is_above and not is_trapped,
-            handled_by_script=launch.handled_by_script or is_trapped,
+            signal=ending.forwards or launch.signal,
+            handled_by_script=launch.handled_by_script or (is_trapped and not ending.forwards),
+            is_forwarded=launch.is_forwarded or ending.forwards is not None,
             stray=launch.stray or _stray(ending, start.script),
         )
         path = ending.path
-        launcher = Launcher(self.sh, path.sure_values.variables, self.read, path.folder, within)
+        launcher = replace(
+            self, variables=path.sure_values.variables, folder=path.folder, within=within
+        )
         inner = launcher.follow(child, depth + 1)
         if blocker is None:
             # A trap that does not simply signal its job may well reach the app in another way.
@@ -376,7 +385,7 @@ def _common_to(launches: Sequence[Launch]) -> Launch:
         chosen,
         argv=chosen.argv if all(each.name == chosen.name for each in others) else (),
         is_pid1=all(each.is_pid1 for each in launches),
-        handled_by_script=any(each.handled_by_script for each in launches),
+        handled_by_script=any(e.handled_by_script or e.signal != chosen.signal for e in launches),
         unread=next((each.unread for each in launches if each.unread), None),
     )
 

@@ -82,9 +82,9 @@ def coverage_lines(report: CheckReport) -> Iterator[tuple[str, str]]:
 
     The labels are "Config" (the config file's path), "Dockerfile" (one for each that was read),
     "Read in part" (files with unfilled placeholders or template lines), "Not known" (images whose
-    program lameduck does not recognise), "Auto-fix" (the auto-fix guard's part in a live cluster's
-    result) and "Mistyped label" (a Namespace that fails to opt in to a guard). A line with nothing
-    to say is left out.
+    program lameduck does not recognise, and hooks and handlers that it cannot follow), "Auto-fix"
+    (the auto-fix guard's part in a live cluster's result) and "Mistyped label" (a Namespace that
+    fails to opt in to a guard). A line with nothing to say is left out.
     """
     coverage = report.coverage
     if report.config_file:
@@ -105,6 +105,9 @@ def coverage_lines(report: CheckReport) -> Iterator[tuple[str, str]]:
             advice += ", check its Dockerfile too, or give `--inspect-images`"
         share = f"{unknown.total():,} of {count(coverage.containers, 'container')}"
         yield "Not known", f"how the program stops in {share}, from {commonest}. {advice}."
+    if names := list(dict.fromkeys(str(ref) for ref, _ in coverage.unknown_code)):
+        what = f"what the preStop hook or the signal handler does in {a_few_of(names)}"
+        yield "Not known", f"{what}. `lameduck rehearse` shows whether such a stop loses work."
     yield from (("Auto-fix", text) for text in _on_auto_fix(report))
     yield from (("Mistyped label", text) for text in report.mistyped_labels)
 

@@ -36,6 +36,7 @@ def report_as_json(report: CheckReport) -> dict[str, Any]:
         "workloads": report.workloads,
         "containers": coverage.containers,
         "unknown_programs": [{"image": image, "containers": number} for image, number in unknown],
+        "unknown_code": [{"object": ref, "container": name} for ref, name in coverage.unknown_code],
         "dockerfiles": [{"image": k, "file": v} for k, v in coverage.dockerfiles.items()],
         "config": report.config_file,
         "ignored": report.ignored,
