@@ -66,12 +66,6 @@ def test_every_cause_and_ending_has_its_sentence(records, snapshot):
     assert "\n".join(map(summary_of, [*caused, *ended])) == snapshot
 
 
-def test_watch_counts_the_clean_stops_that_it_judged_without_services(records, shown):
-    summary = Summary(verdicts=Counter({records["clean"].verdict: 2}), lacked_services=True)
-    WatchPrinter(SimpleNamespace(cluster="lab"), as_json=False).print_summary(summary)
-    assert "2 clean terminations may still have lost requests" in shown()
-
-
 def test_watch_that_saw_nothing(shown, snapshot):
     WatchPrinter(SimpleNamespace(cluster="lab"), as_json=False).print_summary(Summary())
     assert shown() == snapshot

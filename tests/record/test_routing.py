@@ -1,6 +1,7 @@
 """Whether a pod left its Service in time, on a real kubelet's watch stream."""
 
 import asyncio
+from collections import defaultdict
 from datetime import datetime, timedelta
 from types import SimpleNamespace
 
@@ -16,6 +17,7 @@ from lameduck.kube.watching import ListPhase
 from lameduck.manifests.loading import load_objects
 from lameduck.manifests.source import Origin
 from lameduck.model.errors import LameduckError
+from lameduck.record.related import RELATED
 from lameduck.record.related_listing import RelatedLister
 from lameduck.record.routing import RoutingOptions
 from lameduck.record.termination import Termination
@@ -72,8 +74,9 @@ def change(found, how="ADDED", seen=0):
     return {"seen": seen, "type": how, "object": found}
 
 
-def judged(lines, *objects, **routing):
+def judged(lines, *objects, unread=(), **routing):
     replay = Replay(routing=RoutingOptions(**routing))
+    replay.recorder.related.unread[None] = set(unread)
     for tracker in replay.recorder.owners.values():
         tracker.on_update(ListPhase.LISTED, 0)
         tracker.on_update(ListPhase.WATCHING, 0)
@@ -87,6 +90,7 @@ def outcome(record):
 
 
 CLEAN, TOO_SOON = ("clean", []), ("faulty", [(CLOSED, "error")])
+UNKNOWN, MAY_BE_TOO_SOON = ("unknown", []), ("unknown", [(CLOSED, "warning")])
 
 
 def test_a_routed_pod_that_exits_at_once_is_faulty_with_check_s_cure():
@@ -116,7 +120,7 @@ def test_a_routed_pod_that_exits_at_once_is_faulty_with_check_s_cure():
         pytest.param([service(), replica_set(**GOING)], id="workload being deleted"),
         pytest.param([service(), replica_set(0, 0)], id="scaled to zero"),
         pytest.param([service(), replica_set(1, 0)], id="lone and recreated"),
-        pytest.param([service(clusterIP="None"), replica_set()], id="headless"),
+        pytest.param([service(clusterIP="None", ports=[]), replica_set()], id="only for peers"),
         pytest.param([service(ports=[{"name": "metrics", "port": 1}]), replica_set()], id="port"),
         pytest.param(
             [service(), replica_set(annotations={"lameduck/ignore": CLOSED})], id="ignore"
@@ -140,6 +144,98 @@ def test_a_rollout_that_deletes_its_old_replica_set_is_still_judged():
     lines += [change(replica_set(replicas=2), how, at + 0.01) for how in ("MODIFIED", "DELETED")]
     record = judged(lines, service(), replica_set())
     assert (record["cause"], outcome(record)) == ("rollout", TOO_SOON)
+
+
+@pytest.mark.parametrize(
+    ("other", "expected"),
+    [
+        pytest.param({}, TOO_SOON, id="made again"),
+        pytest.param({"replicas": 0}, CLEAN, id="an old revision"),
+        pytest.param({"namespace": "other"}, CLEAN, id="elsewhere"),
+        pytest.param(GOING, CLEAN, id="being deleted"),
+    ],
+)
+def test_a_deleted_replica_set_is_the_workload_s_end_unless_another_goes_on(other, expected):
+    deployment = {"ownerReferences": [{"kind": "Deployment", "name": "web", "controller": True}]}
+    own, new = replica_set(**deployment), replica_set(uid="new", **deployment, **other)
+    lines = [change(own, "DELETED", 1), change(new, seen=1), *stop_of()]
+    assert outcome(judged(lines, service(), own)) == expected
+    assert outcome(judged([*lines, change(new, "DELETED", 2)], service(), own)) == CLEAN
+
+
+def test_a_headless_service_s_unseen_clients_leave_a_quick_exit_unknown():
+    dns, headless = "delay-too-short-for-dns", service(clusterIP="None")
+    assert outcome(judged(stop_of(), headless, replica_set())) == ("unknown", [(dns, "warning")])
+    grpc = service(clusterIP="None", ports=[{"name": "grpc", "port": 8080}])
+    assert outcome(judged(stop_of(), grpc, replica_set())) == ("faulty", [(dns, "error")])
+    assert outcome(judged(stop_of("hook-sleep-action"), headless, replica_set())) == CLEAN
+    members = named("StatefulSet", spec={"replicas": 3})
+    assert outcome(judged(stop_of(owner=members), headless, members)) == CLEAN
+
+
+CLAIM = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
+NEG = service({"annotations": {"cloud.google.com/neg": '{"ingress":true}'}})
+ONLY_METRICS = {"ports": [{"name": "metrics", "containerPort": 9090}]}
+
+
+@pytest.mark.parametrize(
+    ("unread", "stop", "objects", "expected"),
+    [
+        ("services", {}, [replica_set()], UNKNOWN),
+        ("services", {}, [replica_set(1, 0)], CLEAN),
+        ("services", {"name": "hook-sleep-action"}, [replica_set()], CLEAN),
+        ("services", {"container": ONLY_METRICS}, [replica_set()], CLEAN),
+        ("ingresses", {}, [service(), replica_set()], TOO_SOON),
+        ("ingresses", {"name": "hook-sleep-action"}, [service(), replica_set()], CLEAN),
+        ("ingresses", {"name": "hook-sleep-action"}, [NEG, replica_set()], UNKNOWN),
+        (
+            "ingresses targetgroupbindings",
+            {"name": "hook-sleep-action"},
+            [service(), replica_set()],
+            UNKNOWN,
+        ),
+        ("persistentvolumeclaims", CLAIM, [service(), replica_set(1)], MAY_BE_TOO_SOON),
+        ("persistentvolumeclaims", CLAIM, [service(), replica_set(2)], TOO_SOON),
+        ("servicemonitors", {}, [service(), replica_set()], TOO_SOON),
+        (
+            "servicemonitors",
+            {"container": {"image": "example.com/queue-exporter:1"}},
+            [service(), replica_set()],
+            MAY_BE_TOO_SOON,
+        ),
+    ],
+)
+def test_a_verdict_that_rests_on_an_unread_kind_is_unknown(unread, stop, objects, expected):
+    kinds = [each for each in RELATED if each.plural in unread.split()]
+    record = judged(stop_of(**stop), *objects, unread=kinds)
+    assert outcome(record) == expected
+    said = f"{kinds[0].plural} could not be listed" in " ".join(record["reasons"])
+    assert said == (record["verdict"] == "unknown")
+
+
+@pytest.mark.parametrize("holder", ["pod", "workload", "Service", "Namespace"])
+def test_a_routing_delay_annotation_counts_wherever_check_reads_it(holder):
+    notes = defaultdict(dict, {holder: {"lameduck/routing-delay": "8s"}})
+    lines = stop_of("hook-sleep-action")
+    for pod in pods_in(lines):
+        pod["metadata"]["annotations"] = notes["pod"]
+    objects = (
+        service({"annotations": notes["Service"]}),
+        replica_set(annotations=notes["workload"]),
+        named("Namespace", "default", annotations=notes["Namespace"]),
+    )
+    assert outcome(judged(lines, *objects)) == TOO_SOON
+
+
+@pytest.mark.parametrize(("later", "expected"), [(1, TOO_SOON), (-60, CLEAN)])
+def test_a_pod_that_is_first_seen_stopping_and_unready_may_have_been_ready(later, expected):
+    lines = stop_of()[1:]
+    deleted = pods_in(lines)[0]["metadata"]
+    seconds = later - deleted["deletionGracePeriodSeconds"]
+    at = datetime.fromisoformat(deleted["deletionTimestamp"]) + timedelta(seconds=seconds)
+    for condition in (each for pod in pods_in(lines) for each in pod["status"]["conditions"]):
+        condition |= {"status": "False", "lastTransitionTime": at.isoformat()}
+    assert outcome(judged(lines, service(), replica_set())) == expected
 
 
 def test_a_pod_that_was_not_ready_had_no_clients():
@@ -195,7 +291,7 @@ def test_a_sleep_is_not_doubted_because_the_watch_was_held_up(command):
     ("container", "later", "expected"),
     [
         ({}, 1, TOO_SOON),
-        ({}, 4, ("clean", [(CLOSED, "warning")])),
+        ({}, 4, MAY_BE_TOO_SOON),
         ({"command": ["gunicorn", "app:app"]}, 4, TOO_SOON),
         ({"lifecycle": {"preStop": {"exec": {"command": ["/drain"]}}}}, 0, TOO_SOON),
         ({"lifecycle": {"preStop": {"exec": {"command": ["/drain"]}}}}, 4, CLEAN),
@@ -228,18 +324,19 @@ def test_the_pod_of_an_owner_that_is_not_read_is_unknown(kind):
     for pod in pods_in(lines):
         pod["metadata"]["ownerReferences"][0]["apiVersion"] = "apps.kruise.io/v1alpha1"
     record = judged(lines, service())
-    assert (record["cause"], outcome(record)) == ("deleted", ("unknown", [(CLOSED, "warning")]))
+    assert (record["cause"], outcome(record)) == ("deleted", MAY_BE_TOO_SOON)
 
 
-def test_a_drain_that_cannot_list_one_namespace_s_owners_does_not_take_them_for_deleted():
+@pytest.mark.parametrize("forbidden", [resources.REPLICA_SETS, resources.SERVICES])
+def test_a_drain_does_not_take_what_it_cannot_list_in_one_namespace_for_deleted(forbidden):
     async def refuse(*_):
         raise LameduckError("it is forbidden")
 
     async def each(query, shape):
-        if query.resource == resources.SERVICES:
-            yield msgspec.convert(service({"namespace": query.namespace, "uid": query.path}), shape)
-        elif query.namespace == "default":
+        if (query.namespace, query.resource) == ("default", forbidden):
             await refuse()
+        elif query.resource == resources.SERVICES:
+            yield msgspec.convert(service({"namespace": query.namespace, "uid": query.path}), shape)
 
     elsewhere, replay = stop_of(), Replay()
     for pod in pods_in(elsewhere):

@@ -97,16 +97,20 @@ def test_a_misspelt_namespace_does_not_pass_for_a_quiet_one(control_plane):
 
 def test_with_rights_to_pods_alone_it_says_what_that_costs(control_plane, tmp_path):
     hook = {"lifecycle": {"preStop": {"exec": {"command": ["true"]}}}}
-    control_plane.start(control_plane.pod("hooked", container=hook), control_plane.pod("plain"))
+    replica = workload(control_plane.pod("replica"))
+    control_plane.start(
+        control_plane.pod("hooked", container=hook), control_plane.pod("plain"), replica
+    )
     flags = [f"--kubeconfig={control_plane.reader(tmp_path, 'pods')}", "--logs"]
     run = control_plane.watched("delete", "pods", "--all", flags=flags)
-    assert {each["pod"]: each["verdict"] for each in run.records} == {
-        "hooked": "unknown",
-        "plain": "clean",
+    assert {each["workload"]: each["verdict"] for each in run.records} == {
+        "Pod/hooked": "unknown",
+        "Pod/plain": "clean",
+        "Deployment/replica": "unknown",
     }
     assert run.status == 3
     assert "no right to watch events, a pod with a preStop hook is at best unknown" in run.said
-    assert "no right to watch services, a pod that stops while its Service" in run.said
+    assert "no right to watch services, a pod that may have stopped serving" in run.said
     assert "No logs are kept" in run.said
     refused = control_plane.lameduck("watch", flags[0], "-A")
     refused.assert_refused("forbidden")

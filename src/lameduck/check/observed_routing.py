@@ -98,8 +98,8 @@ def stopped_too_soon(seen: StoppedPod, lasted: tuple[ContainerLife, ...]) -> Fin
 
     `lasted` says how long each container took to exit, and any other container is not judged. The
     finding is a warning if nothing in the spec delays the stop, but the times do not prove that the
-    port closed early. Return None if the pod served for long enough, or if a preStop delay would
-    save its clients no request.
+    port closed early, or if nothing shows that its headless Service has clients. Return None if the
+    pod served for long enough, or if a preStop delay would save its clients no request.
     """
     workload, by_name = _workload_in(seen), {each.name: each for each in lasted}
 
@@ -130,6 +130,8 @@ def stopped_too_soon(seen: StoppedPod, lasted: tuple[ContainerLife, ...]) -> Fin
             "Nothing in its spec delays its stop until routing has stopped, and the API does not "
             "show whether it kept its port open until it exited."
         )
+    if fault.level is Severity.NOTE:
+        severity = Severity.WARNING
     cure = fault.cure or fault.rule.cure
     ref = fault.manifest.ref
     return Finding(fault.rule.id, severity, message, cure, ref, fault.container, evidence=notes)
@@ -156,8 +158,20 @@ def _faults(workload: Workload, ignores: Sequence[Ignore]) -> Iterator[Fault]:
     for rule in _RULES:
         for violation in rules.FOR_A_WORKLOAD[rule.id](workload):
             fault = fault_in(workload, rule, violation)
-            if fault.level is not Severity.NOTE and not _is_ignored(fault, workload, ignores):
+            counts = fault.level is not Severity.NOTE or _may_have_dns_clients(fault, workload)
+            if counts and not _is_ignored(fault, workload, ignores):
                 yield fault
+
+
+def _may_have_dns_clients(note: Fault, workload: Workload) -> bool:
+    """Return whether `check` would make a warning of this note if another object named the Service.
+
+    The other workloads and their ConfigMaps are not read here, so that cannot be ruled out.
+    """
+    delay, exposures = workload.cluster.routing_delay, workload.clients.exposures
+    return note.rule is traffic.DELAY_TOO_SHORT_FOR_DNS and any(
+        workload.first_to_close(each, within=delay) for each in exposures
+    )
 
 
 def _is_ignored(fault: Fault, workload: Workload, ignores: Sequence[Ignore]) -> bool:

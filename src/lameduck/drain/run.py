@@ -206,8 +206,6 @@ class Drain:
                 await clock.sleep(_LOOK_EVERY)
         finally:
             seen += await self._collect(session, at_once=True)
-            if session.lister.failure:
-                self._context.notice(session.lister.failure)
             self._outcome.was_observed &= not session.recorder.has_yet_to_judge(gone)
             records = {e.uid: e for e in seen if not e.container}
             for each in outcome.pods:

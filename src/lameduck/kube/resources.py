@@ -83,10 +83,8 @@ ROUTES = (
     TARGET_GROUP_BINDINGS,
 )
 """The resources whose objects send traffic to a Service."""
-MONITORS = (
-    Resource("monitoring.coreos.com/v1", "ServiceMonitor", "servicemonitors"),
-    Resource("monitoring.coreos.com/v1", "PodMonitor", "podmonitors"),
-)
+POD_MONITORS = Resource("monitoring.coreos.com/v1", "PodMonitor", "podmonitors")
+MONITORS = (Resource("monitoring.coreos.com/v1", "ServiceMonitor", "servicemonitors"), POD_MONITORS)
 """The resources whose objects have Prometheus scrape a Service or a pod."""
 
 

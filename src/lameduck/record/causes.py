@@ -6,8 +6,10 @@ from datetime import datetime
 from msgspec import Struct
 
 from lameduck.kube.objects import ApiStruct, Meta, Object, PodSet
+from lameduck.kube.owners import workload_of
 from lameduck.kube.watching import DELETED, ListPhase, WatchEvent, WatchUpdate
-from lameduck.model.annotations import AUTO_FIX, IGNORE, OPTS_OUT
+from lameduck.model.annotations import AUTO_FIX, IGNORE, OPTS_OUT, ROUTING_DELAY
+from lameduck.model.findings import ObjectRef
 from lameduck.model.stop import TIMESTAMP_PRECISION
 from lameduck.record.evidence import Evidence, OwnerScale
 from lameduck.record.termination import Cause
@@ -102,6 +104,8 @@ class _TrackedOwner(Struct, gc=False):
 
     replicas: int
     scale: OwnerScale
+    workload: ObjectRef | None = None
+    """This is the Deployment or Argo Rollout for which a ReplicaSet keeps pods, if it keeps any."""
     deployment_replicas: int | None = None
     scale_downs: tuple[_ScaleDown, ...] = ()
     stateful_set: PodSet | None = None
@@ -118,6 +122,7 @@ class OwnerTracker:
     def __init__(self, kind: str) -> None:
         self._kind = kind
         self._owners: dict[str, _TrackedOwner] = {}
+        self._by_workload: dict[ObjectRef, list[str]] = {}
         self._not_yet_listed: set[str] = set()
         self._watching_since = math.inf
         self._has_listed = False
@@ -131,9 +136,11 @@ class OwnerTracker:
         if isinstance(update, WatchEvent):
             uid = update.object.metadata.uid
             self._not_yet_listed.discard(uid)
-            old = self._owners.pop(uid, None)
+            old = self._remove(uid)
             if update.type != DELETED:
-                self._owners[uid] = self._tracked(update.object, old, now)
+                new = self._owners[uid] = self._tracked(update.object, old, now)
+                if new.workload:
+                    self._by_workload.setdefault(new.workload, []).append(uid)
             elif old and any(each.pods_left for each in old.scale_downs):
                 self._deleted[uid] = old
                 if len(self._deleted) > _MAX_DELETED_OWNERS:
@@ -143,7 +150,7 @@ class OwnerTracker:
         elif update is ListPhase.LISTED:
             self._has_listed = True
             while self._not_yet_listed:
-                del self._owners[self._not_yet_listed.pop()]
+                self._remove(self._not_yet_listed.pop())
         else:
             self._watching_since = now if update is ListPhase.WATCHING else math.inf
 
@@ -184,13 +191,25 @@ class OwnerTracker:
     def scale_of(self, pod: Meta) -> OwnerScale | None:
         """Return how many replicas the pod's workload wants, and whether its rollouts may surge.
 
-        This is read from the pod's owner, such as its ReplicaSet. If that is gone, the count is 0.
+        This is read from the pod's owner, such as its ReplicaSet. If that is gone, it is read from
+        another ReplicaSet that keeps pods for the same workload, and with none the count is 0.
         Return None if the owner is unknown because objects of its kind have not been listed.
         """
         if owner := self._owner_of(pod):
             return owner.scale
+        # A Deployment makes a new ReplicaSet in place of one that somebody has deleted.
+        if others := self._by_workload.get(workload_of(pod)):
+            return self._owners[others[-1]].scale
         is_listed = self._has_listed or pod.namespace in self.listed_namespaces
         return OwnerScale(0) if is_listed else None
+
+    def _remove(self, uid: str) -> _TrackedOwner | None:
+        old = self._owners.pop(uid, None)
+        if workload := old and old.workload:
+            self._by_workload[workload].remove(uid)
+            if not self._by_workload[workload]:
+                del self._by_workload[workload]
+        return old
 
     def _owner_of(self, pod: Meta) -> _TrackedOwner | None:
         uid = pod.controller.uid if pod.controller else ""
@@ -203,6 +222,8 @@ class OwnerTracker:
         if self._kind == "StatefulSet":
             new.stateful_set = PodSet(Meta(), found.spec, found.status)
         elif self._kind == "ReplicaSet":
+            if (parent := found.metadata.controller) and new.replicas and new.scale.replicas:
+                new.workload = ObjectRef(parent.kind, found.metadata.namespace, parent.name)
             new.deployment_replicas = desired
             new.scale_downs = _scale_downs(old, new, found, now) if old else ()
         elif found.spec.update_strategy.type == "RollingUpdate":
@@ -227,9 +248,8 @@ def _scale_of(owner: PodSet, desired: int | None) -> OwnerScale:
     is_going = owner.metadata.deletion_timestamp is not None
     values = (each.get(AUTO_FIX, "") for each in (annotations, owner.metadata.labels))
     has_opted_out = any(each.lower() in OPTS_OUT for each in values)
-    return OwnerScale(
-        0 if is_going else replicas, may_surge, annotations.get(IGNORE, ""), has_opted_out
-    )
+    ignore, delay = annotations.get(IGNORE, ""), annotations.get(ROUTING_DELAY, "")
+    return OwnerScale(0 if is_going else replicas, may_surge, ignore, delay, has_opted_out)
 
 
 def _scale_downs(

@@ -82,6 +82,8 @@ class OwnerScale(Struct, frozen=True, gc=False):
     """Whether a rollout may start a new pod before it stops an old one."""
     ignore: str = ""
     """This is the workload's `lameduck/ignore` annotation."""
+    routing_delay: str = ""
+    """This is the workload's `lameduck/routing-delay` annotation."""
     has_opted_out: bool = False
     """Whether the owner has the label or annotation that turns the auto-fix guard off for it."""
 

@@ -18,7 +18,7 @@ from lameduck.kube.owners import workload_of
 from lameduck.manifests.loading import Manifests, load_objects
 from lameduck.manifests.source import Origin
 from lameduck.model import knowledge
-from lameduck.model.annotations import BUSY_GUARD, DRAIN_TIME, IGNORE
+from lameduck.model.annotations import BUSY_GUARD, DRAIN_TIME, IGNORE, ROUTING_DELAY
 from lameduck.model.durations import duration_or_none
 from lameduck.model.findings import Finding
 from lameduck.workload.cluster import ClusterFacts
@@ -36,7 +36,7 @@ _CONTAINER_FIELDS = (
 )
 _POD_FIELDS_ON_CLIENTS = ("restartPolicy", "serviceAccountName", "subdomain")
 _PROBES = ("readinessProbe", "livenessProbe")
-_SCRAPE = "prometheus.io/scrape"
+_ANNOTATIONS = (IGNORE, DRAIN_TIME, ROUTING_DELAY, "prometheus.io/scrape")
 
 
 class _WholePod(Struct):
@@ -50,7 +50,7 @@ def template_of(meta: Meta, pod_json: bytes, *, with_clients: bool = False) -> J
     probes, its service account, and its claims and `hostPath` volumes.
     """
     of_servers = (server.config_annotation for server in knowledge.current().servers)
-    annotations = _pick(meta.annotations, (IGNORE, DRAIN_TIME, _SCRAPE, *filter(None, of_servers)))
+    annotations = _pick(meta.annotations, (*_ANNOTATIONS, *filter(None, of_servers)))
     # A malformed drain time would keep every rule from running.
     if DRAIN_TIME in annotations and duration_or_none(annotations[DRAIN_TIME]) is None:
         del annotations[DRAIN_TIME]
@@ -65,6 +65,12 @@ def template_of(meta: Meta, pod_json: bytes, *, with_clients: bool = False) -> J
         spec["volumes"] = [e for e in volumes if "hostPath" in e or "persistentVolumeClaim" in e]
         labels = meta.labels
     return {"metadata": {"labels": labels, "annotations": annotations}, "spec": spec}
+
+
+def claims_in(spec: Json) -> list[str]:
+    """Return the names of the PersistentVolumeClaims that a pod's spec has among its volumes."""
+    sources = (each.get("persistentVolumeClaim") for each in spec["volumes"])
+    return [each["claimName"] for each in sources if each]
 
 
 def _container(container: Json, fields: Iterable[str]) -> Json:

@@ -267,6 +267,10 @@ class Recorder:
         if requested_at is not None and (grace or not pod.is_finished):
             evidence.deletion = EventTime(requested_at, evidence.noticed_at if is_live else None)
             evidence.deletion_grace = grace
+            # A stop that is seen late may itself have made the pod unready.
+            changed = pod.status.condition("Ready").last_transition_time
+            if not is_live and changed and changed.timestamp() > requested_at:
+                evidence.was_ready = True
         self._ask_about_owner(evidence)
 
     def _ask_about_owner(self, evidence: Evidence) -> None:

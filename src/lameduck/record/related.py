@@ -14,7 +14,7 @@ from lameduck.kube import resources
 from lameduck.kube.objects import Meta, Object
 from lameduck.kube.resources import Resource
 from lameduck.kube.watching import DELETED, ListPhase, WatchEvent, WatchUpdate
-from lameduck.model.annotations import AUTO_FIX, ENABLED
+from lameduck.model.annotations import AUTO_FIX, ENABLED, ROUTING_DELAY
 from lameduck.workload.services import services_behind_route
 
 RELATED = (
@@ -50,7 +50,8 @@ class RelatedObjects:
     """A cache of the objects that show who a pod's clients are, which is fed by their watches.
 
     They are Services, routes such as Ingresses and HTTPRoutes, ServiceMonitors, PodMonitors and
-    PersistentVolumeClaims. It also notes which Namespaces are being deleted.
+    PersistentVolumeClaims. It also notes which Namespaces are being deleted, and which give a
+    routing delay.
     """
 
     def __init__(self) -> None:
@@ -59,6 +60,8 @@ class RelatedObjects:
         self._index: dict[_IndexKey, list[_Entry]] = {}
         self.opted_in_to_auto_fix: dict[str, dict[str, str]] = {}
         """The labels of each Namespace that has the auto-fix guard's opt-in label, by its name."""
+        self.unread: dict[str | None, set[Resource]] = {}
+        """The resources that could not be listed in each namespace, or under None in any."""
 
     def on_update(self, resource: Resource, update: WatchUpdate[RelatedObject], _: float) -> None:
         """Apply one update from the watch on `resource`."""
@@ -81,20 +84,25 @@ class RelatedObjects:
             for uid in [u for u, e in entries.items() if e.listing != self._listings[resource]]:
                 self._forget(entries.pop(uid))
 
-    def selects(self, pod: Meta) -> bool:
-        """Return whether any Service selects the pod. It is False in a Terminating namespace."""
-        return bool(self._services_of(pod))
+    def service_names(self, pod: Meta) -> list[str]:
+        """Return the names of the pod's Services. There are none in a Terminating namespace."""
+        return [each.name for each in self._services_of(pod)]
+
+    def unread_in(self, namespace: str) -> set[Resource]:
+        """Return the resources whose objects in this namespace could not be listed."""
+        return {*self.unread.get(None, ()), *self.unread.get(namespace, ())}
 
     def of_pod(self, pod: Meta, claims: Iterable[str]) -> tuple[bytes, ...]:
         """Return the shortened JSON of the cached objects that show who the pod's clients are.
 
         They are the Services that select it, the routes (such as Ingresses) to those, the
-        PodMonitors and ServiceMonitors that may select it or them, and the PersistentVolumeClaims
-        with the names in `claims`.
+        PodMonitors and ServiceMonitors that may select it or them, the PersistentVolumeClaims
+        with the names in `claims`, and its Namespace if that gives a routing delay.
         """
         services = self._services_of(pod)
         keys: list[_IndexKey] = [("route", pod.namespace, each.name) for each in services]
         keys += [("claim", pod.namespace, name) for name in claims]
+        keys.append(("namespace", pod.namespace))
         if any(self._entries[each] for each in resources.MONITORS):
             metas = (msgspec.json.decode(each.json, type=Object).metadata for each in services)
             keys += [("monitor", *pair) for meta in (pod, *metas) for pair in meta.labels.items()]
@@ -123,16 +131,16 @@ class RelatedObjects:
     def _entry(self, resource: Resource, found: RelatedObject) -> _Entry | None:
         """Return what to cache of an object, or None if it can bear on no pod's clients."""
         meta, listing = found.metadata, self._listings[resource]
-        if resource == resources.NAMESPACES:
-            entry = _Entry(meta.name, b"", (("terminating", meta.name),), listing)
-            return entry if meta.deletion_timestamp else None
         if meta.deletion_timestamp:
-            return None
+            entry = _Entry(meta.name, b"", (("terminating", meta.name),), listing)
+            return entry if resource == resources.NAMESPACES else None
         data, selector = _shortened(resource, found), None
         keys: Iterable[_IndexKey]
         if resource == resources.SERVICES:
             selector = found.spec.get("selector") or {}
             keys = self._rarest(("service", meta.namespace), selector)
+        elif resource == resources.NAMESPACES:
+            keys = [("namespace", meta.name)] if ROUTING_DELAY in meta.annotations else []
         elif resource == resources.CLAIMS:
             keys = [("claim", meta.namespace, meta.name)]
         elif resource in resources.MONITORS:
@@ -155,6 +163,8 @@ def _shortened(resource: Resource, found: RelatedObject) -> dict[str, Any]:
     metadata: dict[str, Any] = {"name": meta.name, "namespace": meta.namespace}
     if resource == resources.CLAIMS:
         spec = {"accessModes": spec.get("accessModes")}
+    elif resource == resources.NAMESPACES:
+        metadata["annotations"] = {ROUTING_DELAY: meta.annotations.get(ROUTING_DELAY)}
     elif resource in resources.MONITORS:
         spec = {"selector": spec.get("selector")}
     else:

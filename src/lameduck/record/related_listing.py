@@ -16,15 +16,13 @@ from msgspec import Raw
 from lameduck.kube import resources
 from lameduck.kube.client import Client
 from lameduck.kube.discovery import served_api_versions
+from lameduck.kube.errors import ApiError
 from lameduck.kube.objects import Meta, Object, PodSet
 from lameduck.kube.resources import Query, Resource
 from lameduck.kube.watching import LISTED, WatchEvent
 from lameduck.model.errors import LameduckError
 from lameduck.record.recorder import Recorder
 from lameduck.record.related import RELATED, RelatedObject
-
-WITHOUT_SERVICES = "a pod that stops while its Service still sends it requests is called clean"
-"""This clause says what it costs if Services cannot be read."""
 
 
 async def served_beside_services(client: Client) -> list[Resource]:
@@ -37,6 +35,11 @@ async def served_beside_services(client: Client) -> list[Resource]:
     with contextlib.suppress(LameduckError):
         served |= await served_api_versions(client)
     return [each for each in RELATED if each.api_version in served and each != resources.SERVICES]
+
+
+def is_not_served(error: LameduckError) -> bool:
+    """Return whether a list failed because the resource's API group is served without it."""
+    return isinstance(error, ApiError) and error.code == 404
 
 
 def query_in(namespace: str | None, resource: Resource) -> Query:
@@ -60,20 +63,18 @@ class RelatedLister:
         self._served: list[Resource] = []
         self._listed: set[Query] = set()
         self._uids: set[str] = set()
-        self.failure: str | None = None
-        """A warning for the user if Services could not be listed, or else None."""
 
     async def catch_up(self) -> None:
         """List the Services, routes and owners of newly stopping pods, for the recorder to use.
 
         Pods that begin to stop during the call are covered too. A failed request raises nothing,
-        since it must not end a drain. The pods are then judged without those objects.
+        since it must not end a drain. A stop whose verdict depends on those objects is `unknown`.
         """
         while pods := self._new_pods():
             self._uids.update(each.uid for each in pods)
             spaces = {each.namespace for each in pods}
             await asyncio.gather(*(self._list_related(resources.SERVICES, each) for each in spaces))
-            if selected := list(filter(self._recorder.related.selects, pods)):
+            if selected := list(filter(self._recorder.related.service_names, pods)):
                 self._served = self._served or await served_beside_services(self._client)
                 await asyncio.gather(*map(self._list_for, selected))
 
@@ -104,7 +105,7 @@ class RelatedLister:
             async for found in self._client.each(query, shape):
                 handler(WatchEvent(LISTED, found, Raw()), time.time())
         except LameduckError as error:
-            if query.resource == resources.SERVICES:
-                self.failure = f"It cannot list Services ({error.message}), so {WITHOUT_SERVICES}."
+            if not is_not_served(error):
+                self._recorder.related.unread.setdefault(query.namespace, set()).add(query.resource)
             return False
         return True

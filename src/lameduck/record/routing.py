@@ -20,13 +20,14 @@ from lameduck.check.observed_routing import (
 from lameduck.kube import resources
 from lameduck.kube.owners import workload_of
 from lameduck.model import knowledge
-from lameduck.model.annotations import IGNORE
+from lameduck.model.annotations import IGNORE, ROUTING_DELAY
 from lameduck.model.findings import Finding, Severity
 from lameduck.model.grace import DEFAULT_ROUTING_DELAY
 from lameduck.record.evidence import ContainerStop, Evidence
-from lameduck.record.pod_spec import Json, template_of
+from lameduck.record.pod_spec import Json, claims_in, template_of
 from lameduck.record.related import RelatedObjects
 from lameduck.record.termination import Cause
+from lameduck.record.unread import possible_objects
 
 _CURES_WITHOUT_A_DELETE = {
     Cause.NODE_SHUTDOWN: "Drain a node before it shuts down, or turn on the chart's "
@@ -40,6 +41,7 @@ _SCALE_IS_UNKNOWN = (
     "It may have lost requests. Its owner was not read, so it is not known whether other pods "
     "were meant to go on serving."
 )
+_LOSS_IS_UNKNOWN = "It may have lost requests. `lameduck rehearse` can test that."
 
 
 class RoutingOptions(Struct, frozen=True):
@@ -75,14 +77,18 @@ def judge_routing(
     not ready or that no Service selects, or if its Services, namespace or workload are being
     deleted, or its workload was scaled to zero. It also has none if staying up longer would save no
     request, as for a metrics exporter or a database with a single replica.
+
+    It has a doubt if the finding is only a warning, or if the result depends on a kind of object
+    that could not be listed.
     """
     meta, scale = evidence.pod.metadata, evidence.scale
-    is_wanted = scale is None or scale.replicas > 0
-    if evidence.container or not (evidence.was_ready and is_wanted and related.selects(meta)):
+    if evidence.container or not evidence.was_ready or (scale and not scale.replicas):
+        return RoutingResult()
+    services, unread = related.service_names(meta), related.unread_in(meta.namespace)
+    if not (services or (resources.SERVICES in unread and meta.labels)):
         return RoutingResult()
     template = template_of(meta, evidence.raw, with_clients=True)
-    sources = (each.get("persistentVolumeClaim") for each in template["spec"]["volumes"])
-    objects = related.of_pod(meta, [each["claimName"] for each in sources if each])
+    objects = related.of_pod(meta, claims_in(template["spec"]))
     workload = msgspec.json.encode(_rebuilt_workload(evidence, cause, template))
     machine, known = evidence.machine, knowledge.current()
     seen = StoppedPod(
@@ -92,8 +98,17 @@ def judge_routing(
         ContainerLife(e.spec.name, e.took, e.killed) for e in stops if e.took is not None
     )
     cure = _CURES_WITHOUT_A_DELETE.get(cause) if evidence.ended_undeleted else None
+
+    def finding_in(pod: StoppedPod) -> Finding | None:
+        return routed_until_exit(pod, cure) if cure else stopped_too_soon(pod, lasted)
+
     try:
-        found = routed_until_exit(seen, cure) if cure else stopped_too_soon(seen, lasted)
+        found = finding_in(seen)
+        doubts = [
+            doubt
+            for doubt, other in possible_objects(meta, template["spec"], services, unread)
+            if bool(finding_in(replace(seen, related=(*objects, other)))) != bool(found)
+        ]
     except Exception as error:
         # One odd pod must not end the recording. The error's text may quote an environment value.
         doubt = (
@@ -102,11 +117,14 @@ def judge_routing(
         )
         return RoutingResult(doubts=(doubt,))
     if found is None:
-        return RoutingResult()
-    found = replace(found, object=workload_of(meta))
-    if scale is None and found.severity is Severity.ERROR:
-        return RoutingResult((replace(found, severity=Severity.WARNING),), (_SCALE_IS_UNKNOWN,))
-    return RoutingResult((found,))
+        return RoutingResult(doubts=tuple(doubts))
+    if found.severity is not Severity.ERROR:
+        doubts.append(_LOSS_IS_UNKNOWN)
+    elif scale is None:
+        doubts.append(_SCALE_IS_UNKNOWN)
+    severity = Severity.WARNING if doubts else Severity.ERROR
+    found = replace(found, object=workload_of(meta), severity=severity)
+    return RoutingResult((found,), tuple(doubts))
 
 
 def _rebuilt_workload(evidence: Evidence, cause: Cause, template: Json) -> Json:
@@ -120,8 +138,8 @@ def _rebuilt_workload(evidence: Evidence, cause: Cause, template: Json) -> Json:
             metadata["ownerReferences"] = [{"kind": ref.kind, "name": ref.name, "controller": True}]
         pod = {"metadata": template["metadata"] | metadata, "spec": template["spec"]}
         return {"apiVersion": "v1", "kind": "Pod"} | pod
-    if scale.ignore:
-        metadata["annotations"] = {IGNORE: scale.ignore}
+    annotations = {IGNORE: scale.ignore, ROUTING_DELAY: scale.routing_delay}
+    metadata["annotations"] = {name: value for name, value in annotations.items() if value}
     # The pod that a scale-in removed was one of the replicas.
     replicas = scale.replicas + 1 if cause is Cause.SCALE_IN else scale.replicas
     strategy = {"rollingUpdate": {"maxSurge": 1 if scale.may_surge else 0}}

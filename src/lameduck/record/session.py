@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from lameduck.kube.errors import ApiError
 from lameduck.kube.objects import Event, Node, Object, Pod, PodSet
 from lameduck.kube.resources import Query, Resource
 from lameduck.kube.watching import ListPhase, WatchInterruption, follow
+from lameduck.model.errors import LameduckError
 from lameduck.model.messages import Notice
 from lameduck.model.words import listing
 from lameduck.record.auto_fix import AutoFixReader
@@ -25,8 +26,8 @@ from lameduck.record.owner_lookup import OwnerLookup
 from lameduck.record.recorder import Recorder
 from lameduck.record.related import RelatedObject
 from lameduck.record.related_listing import (
-    WITHOUT_SERVICES,
     RelatedLister,
+    is_not_served,
     query_in,
     served_beside_services,
 )
@@ -36,6 +37,7 @@ from lameduck.record.termination import Termination
 
 _BATCH_INTERVAL = 0.1
 _OWNERS_WITHIN, _LAST_OWNERS_WITHIN = 10.0, 3.0
+_LOOK_FOR_NEW_KINDS_EVERY = 30.0
 _MAX_BACKLOG = 1000
 """With more stops than this under way, the watches pause while a batch is stored and shown."""
 _MOST_AWAITING_A_RECORD = 1000
@@ -49,11 +51,10 @@ _IF_FORBIDDEN = {
     "nodes": "a lost, virtual or dying node is recognised only where the pod's status shows it",
     **{each.plural: "the cause of their pods' stops is only `deleted`" for each in _OWNERS},
     "jobs": "the cause of a stop at a Job's deadline is only `deleted`",
-    "services": WITHOUT_SERVICES,
+    "services": "a pod that may have stopped serving too soon is at best unknown",
 }
 _IF_RELATED_ARE_FORBIDDEN = (
-    "a pod behind a Service is judged without them. A load balancer's longer delay may be missed, "
-    "and a pod that needs no delay may be called faulty"
+    "a pod behind a Service may be unknown, or judged without a route's longer routing delay"
 )
 
 
@@ -102,7 +103,7 @@ class Session:
         self._client, self._scope = client, scope
         self.recorder = Recorder(is_filtered=bool(scope.labels), routing=routing or DEFAULT_ROUTING)
         self._reads_services = routing is not None
-        self.lister = RelatedLister(client, self.recorder)
+        self._lister = RelatedLister(client, self.recorder)
         self.auto_fix = AutoFixReader(client)
         # Extra functions to call with each update, by the resource's plural name, such as `pods`.
         self.listeners: dict[str, list[Listener]] = {}
@@ -112,14 +113,14 @@ class Session:
         self.interrupted: set[str] = set()
         # Messages that say what cannot be seen because RBAC forbids it.
         self.missing_rights: list[str] = []
-        # Whether RBAC forbids watching Services, so that no pod's routing is judged.
-        self.lacks_services = False
         self._logs = LogCollector(client, log_lines, self._add_handicap) if log_lines else None
         self._notices: list[Notice] = []
         self.owner_lookup = OwnerLookup(
             client, scope.owner_labels, lambda text: self._notices.append(Notice(text))
         )
         self._tasks: list[asyncio.Task[None]] = []
+        self._related: set[Resource] = set()
+        self._forbidden: set[Resource] = set()
         self._caller_is_idle = asyncio.Event()
         self._caller_is_idle.set()
         self._has_room_for_stops = asyncio.Event()
@@ -187,7 +188,7 @@ class Session:
             if task.done():
                 task.result()  # A watch that has crashed must not pass for a quiet one.
         if self._scope.node and self._reads_services and not at_once:
-            await self.lister.catch_up()
+            await self._lister.catch_up()
         if opted_in := self.recorder.related.opted_in_to_auto_fix:
             stopping = self.recorder.stopping.values()
             if any(each.pod.metadata.namespace in opted_in for each in stopping):
@@ -224,8 +225,10 @@ class Session:
         for each in _OWNERS:
             await self._start(Query(each, namespace), PodSet, recorder.owners[each.kind].on_update)
         await self._start(Query(resources.JOBS, namespace), TimedJob, recorder.jobs.on_update)
-        started = await self._start_related() if self._reads_services else set()
-        if resources.NAMESPACES not in started:
+        if self._reads_services and await self._start_related(resources.SERVICES):
+            await self._start_new_related()
+            self._tasks.append(asyncio.create_task(self._keep_starting_new_related()))
+        if resources.NAMESPACES not in self._related:
             namespaces = query_in(namespace, resources.NAMESPACES)
             self._tasks.append(asyncio.create_task(lookup.watch(namespaces)))
 
@@ -240,31 +243,46 @@ class Session:
         self.missing_rights.append(text)
         self._notices.append(Notice(text))
 
-    async def _start_related(self) -> set[Resource]:
-        """Watch Services and the objects that show who their clients are, and return which."""
+    async def _start_related(self, resource: Resource) -> bool:
+        """Watch one kind of object that shows who pods' clients are, and return whether it can."""
+        related, is_needed = self.recorder.related, resource is resources.SERVICES
+        query = query_in(self._scope.namespace, resource)
+        handler, unread = (
+            partial(related.on_update, resource),
+            related.unread.setdefault(None, set()),
+        )
+        try:
+            if await self._start(query, RelatedObject, handler, is_needed=is_needed):
+                self._related.add(resource)
+        except ApiError as error:
+            if is_needed:
+                raise
+            if is_not_served(error):
+                return False
+            if error.code == 403:
+                self._forbidden.add(resource)
+        if resource in self._related:
+            unread.discard(resource)
+        else:
+            unread.add(resource)
+        return resource in self._related
 
-        def start(resource: Resource, *, is_needed: bool) -> Awaitable[bool]:
-            query = query_in(self._scope.namespace, resource)
-            handler = partial(self.recorder.related.on_update, resource)
-            return self._start(query, RelatedObject, handler, is_needed=is_needed)
-
-        if not await start(resources.SERVICES, is_needed=True):
-            self.lacks_services = True
-            return set()
-        started, unread = {resources.SERVICES}, []
+    async def _start_new_related(self) -> None:
+        """Watch each kind of route, monitor and the like that is served, and not yet watched."""
+        before = self.recorder.related.unread_in("")
         for each in await served_beside_services(self._client):
-            try:
-                await start(each, is_needed=False)
-                started.add(each)
-            except ApiError as error:
-                # A group may be served without this resource.
-                if error.code != 404:
-                    unread.append(each.plural)
-        if unread:
-            self._add_handicap(
-                f"It cannot watch {listing(unread)}, so {_IF_RELATED_ARE_FORBIDDEN}."
-            )
-        return started
+            if each not in self._related and each not in self._forbidden:
+                await self._start_related(each)
+        if unread := sorted(each.plural for each in self.recorder.related.unread_in("") - before):
+            text = f"It cannot watch {listing(unread)}, so {_IF_RELATED_ARE_FORBIDDEN}."
+            self._add_handicap(text)
+
+    async def _keep_starting_new_related(self) -> None:
+        """Look for kinds that have been installed since the start, or whose first list failed."""
+        while True:
+            await asyncio.sleep(_LOOK_FOR_NEW_KINDS_EVERY)
+            with contextlib.suppress(LameduckError):
+                await self._start_new_related()
 
     async def _start(
         self, query: Query, shape: type[Object], handler: Listener, *, is_needed: bool = True

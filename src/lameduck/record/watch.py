@@ -59,8 +59,6 @@ class Summary(Struct):
     """This counts the faulty stops by workload, with keys such as `Deployment/web in shop`."""
     doubts: list[str] = []
     """Each of these sentences says how a stop may have ended badly without getting a record."""
-    lacked_services: bool = False
-    """Whether RBAC forbade watching Services. That does not change the exit status."""
     command_status: int = 0
     """The exit status of the user's deploy command, or 0 if there was none."""
     was_interrupted: bool = False
@@ -113,7 +111,6 @@ class Watch:
                 await asyncio.wait([end])
             await self._publish(await session.collect(at_once=True), is_last=True)
         summary.was_interrupted = end.cancelled()
-        summary.lacked_services = session.lacks_services
         if not end.cancelled():
             summary.doubts = end.result()
         elif pods := [each.pod.metadata.name for each in session.unfinished]:

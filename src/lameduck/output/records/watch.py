@@ -71,12 +71,6 @@ class WatchPrinter:
             page.line(f"  {number:,} faulty: {name}")
         for doubt in summary.doubts:
             page.wrapped(doubt, style="yellow")
-        if summary.lacked_services and (clean := verdicts[Verdict.CLEAN]):
-            page.wrapped(
-                f"{count(clean, 'clean termination')} may still have lost requests, since Services "
-                "could not be read. Grant the right to list and watch services to judge that.",
-                style="yellow",
-            )
         if summary.command_status:
             page.wrapped(f"The command failed, with status {summary.command_status}.", style="red")
         if verdicts[Verdict.CLEAN]:
