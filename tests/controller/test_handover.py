@@ -14,6 +14,7 @@ from lameduck.controller.peers import Peer
 from lameduck.controller.server import Health
 from lameduck.kube.objects import Node, Pod
 from lameduck.record import history_server
+from lameduck.record.history import Filter, History
 from lameduck.record.history_client import fetch_history
 from lameduck.record.history_server import HistoryQuery, HistoryServer, PeerRequest
 from lameduck.record.store import Store, scratch_store
@@ -232,7 +233,27 @@ def test_a_record_of_a_newer_lameduck_costs_no_other(play, monkeypatch, capsys):
         assert set((await caught_up(await cluster.start("older"))).records) == {"1", "3"}
 
     play(scenario)
-    assert "skipped 1 record of a newer lameduck" in capsys.readouterr().out
+    assert "newer: Skipped 1 record that a newer lameduck wrote" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("body", [b'{"verdict": "dubious"}', b"\xff\n\n", b""])
+def test_a_stored_record_that_cannot_be_decoded_costs_no_other(play, monkeypatch, capsys, body):
+    monkeypatch.setattr("lameduck.record.store._READ_AT_A_TIME", 1)
+
+    async def scenario(cluster):
+        old = await cluster.start("old", map(stop, (1, 2, 3)), is_watching=False)
+        old.store.db.execute("UPDATE terminations SET record = ? WHERE uid = '2'", (body,))
+        with scratch_store() as store:
+            warnings = await fetch_history(cluster.client, "lameduck", HistoryQuery(), store)
+            assert {each.uid for _, each in History(store, Filter()).records()} == {"1", "3"}
+        assert warnings[0].startswith("Skipped 1 record")
+        assert [each.text[:16] for each in await old.archive.restore()] == ["Skipped 1 record"]
+        assert set((await caught_up(await cluster.start("new"))).records) == {"1", "3"}
+        await old.archive.add([stop(2)])
+        assert set(old.records) == {"1", "2", "3"}
+
+    play(scenario)
+    assert "old: Skipped 1 record" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("token", "is_answered"), [("own", True), ("other", False), ("", False)])

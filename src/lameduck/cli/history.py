@@ -23,7 +23,7 @@ from lameduck.model.words import count
 from lameduck.output.records.history import FORMATS, render_ranking, render_records
 from lameduck.output.terminal import Page
 from lameduck.record.history import Filter, History
-from lameduck.record.store import ClusterName, Store, default_path, scratch_store
+from lameduck.record.store import ClusterName, Store, default_path, on_unreadable, scratch_store
 
 
 class HistoryFlags(Flags, frozen=True):
@@ -91,6 +91,9 @@ def command(flags: HistoryFlags) -> ExitStatus:
         render = render_records if flags.records else render_ranking
         history = History(store, wanted)
         render(history, flags.format, flags.limit)
+    if store.unreadable:
+        sys.stdout.flush()
+        Page(sys.stderr).wrapped(on_unreadable(store.unreadable), style="yellow")
     if history.unlabelled:
         sys.stdout.flush()
         Page(sys.stderr).wrapped(

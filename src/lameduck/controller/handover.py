@@ -33,6 +33,7 @@ from lameduck.record.archive import Archive
 from lameduck.record.evidence import Evidence
 from lameduck.record.history_client import read_history
 from lameduck.record.history_server import HistoryQuery, HistoryServer, PeerRequest
+from lameduck.record.store import on_unreadable
 
 _TICK, _RETRY_EVERY = 0.2, 10.0
 _LONGEST_STOP = 3600.0
@@ -232,7 +233,7 @@ class Handover:
         if added or not peer.copies:
             log("info", f"copied {count(added, 'new record')} from {name}")
         if unreadable:
-            log("warning", f"skipped {count(unreadable, 'record')} of a newer lameduck in {name}")
+            log("warning", f"{name}: {on_unreadable(unreadable)}")
 
     def _query_for(self, peer: Peer) -> HistoryQuery:
         now = time.monotonic()

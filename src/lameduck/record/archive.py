@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 
 from lameduck.model.errors import LameduckError
 from lameduck.model.messages import Notice
-from lameduck.record.store import ClusterName, Store, StoreDeletedError, StoredRecord
+from lameduck.record.store import ClusterName, Store, StoreDeletedError, StoredRecord, on_unreadable
 from lameduck.record.termination import StopKey, Termination
 
 _RETRY_AFTER = 10.0
@@ -56,6 +56,8 @@ class Archive:
             await self.extend_back_to((self._backup or self._store).begins_at)
         except LameduckError as error:
             notices.append(Notice(f"Not all earlier records were restored: {error.message}."))
+        if unreadable := max(each.unreadable for each in (self._store, self._backup) if each):
+            notices.append(Notice(on_unreadable(unreadable)))
         return notices
 
     async def add(self, records: Sequence[Termination], *, force: bool = False) -> list[Notice]:

@@ -12,12 +12,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lameduck.model.findings import Verdict
-from lameduck.record.store import VERDICTS, ClusterName, Store
+from lameduck.record.store import CLEAN, FAULTY, UNKNOWN, ClusterName, Store, tells_more
 from lameduck.record.termination import StopKey, Termination
 
 INTERVALS = 14
 """A period is divided into this many equal intervals, whose stops are counted apart."""
-CLEAN, UNKNOWN, FAULTY = (VERDICTS[each] for each in Verdict)
 
 _DECODER = msgspec.json.Decoder(Termination)
 _OF_ONE = "WHERE workload = :id AND at >= :since AND at < :until"
@@ -81,7 +80,7 @@ class StopDigest(Struct, gc=False):
     def total(self, *verdicts: int) -> int:
         """Return the number of stops with any of these verdicts, or of all stops if none is given.
 
-        A verdict is one of this module's constants `CLEAN`, `UNKNOWN` and `FAULTY`.
+        A verdict is one of the store's constants `CLEAN`, `UNKNOWN` and `FAULTY`.
         """
         wanted = verdicts or (CLEAN, UNKNOWN, FAULTY)
         return sum(each[verdict] for each in self.counts for verdict in wanted)
@@ -163,20 +162,12 @@ def merged_sample(parts: Sequence[StopDigest]) -> tuple[int, list[Termination]]:
     records: dict[StopKey, Termination] = {}
     for record in (record for each in parts for record in each.sample):
         known = records.get(record.key)
-        if not known or outranks(VERDICTS[record.verdict], VERDICTS[known.verdict]):
+        if not known or tells_more(record, known):
             records[record.key] = record
     sample = sorted(records.values(), key=lambda each: each.at, reverse=True)
     fault = next((each.key for each in sample if each.verdict is Verdict.FAULTY), None)
     knowing = [e for e in parts if fault is None or any(r.key == fault for r in e.sample)]
     return max(each.clean_since_fault for each in knowing), sample
-
-
-def outranks(verdict: int, other: int) -> bool:
-    """Return whether `verdict` should replace `other` when two recorders judged the same stop.
-
-    Each is `CLEAN`, `UNKNOWN` or `FAULTY`. Faulty replaces both others, and clean replaces unknown.
-    """
-    return verdict != other and (verdict == FAULTY or other == UNKNOWN)
 
 
 def _workload_ids(store: Store, cluster: ClusterName | None) -> dict[tuple[str, str], list[int]]:

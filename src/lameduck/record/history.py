@@ -10,13 +10,11 @@ from fnmatch import fnmatchcase
 import msgspec
 from msgspec import Struct
 
-from lameduck.model.findings import Verdict
 from lameduck.model.grace import grace_after_seeing, is_near_miss
 from lameduck.model.selectors import Selector
-from lameduck.record.store import VERDICTS, ClusterName, Store
+from lameduck.record.store import CLEAN, FAULTY, UNKNOWN, ClusterName, Store
 from lameduck.record.termination import Termination
 
-_CLEAN, _UNKNOWN, _FAULTY = (VERDICTS[each] for each in Verdict)
 _SPANS = (60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400)
 _MAX_PERIODS = 100
 
@@ -134,7 +132,7 @@ class History:
             if first is None:
                 return []
             span = next((e for e in _SPANS if (last - first) / e < _MAX_PERIODS), _SPANS[-1])
-            totals = ", ".join(f"total(verdict = {each})" for each in (_CLEAN, _UNKNOWN, _FAULTY))
+            totals = ", ".join(f"total(verdict = {each})" for each in (CLEAN, UNKNOWN, FAULTY))
             periods = []
             for start in range(first - first % span, last + 1, span):
                 times = (max(start, self._wanted.since), min(start + span, self._wanted.until))
@@ -143,15 +141,22 @@ class History:
         return periods
 
     def records(self, *, pod: str | None = None) -> Iterator[tuple[ClusterName, Termination]]:
-        """Yield each record with its cluster, newest first. `pod` limits them to one pod name."""
+        """Yield each record with its cluster, newest first. `pod` limits them to one pod name.
+
+        A record that cannot be decoded is skipped, and counted in the store's `unreadable`. With
+        `pod` it raises an error, since an earlier pod of that name would pass for the last one.
+        """
         # The unary plus makes SQLite use the index on pods, and not the one on times.
         rest = "AND pod = ? ORDER BY +at DESC" if pod else "ORDER BY at DESC"
         query = f"SELECT workload, record FROM terminations {self._where} {rest}"
         arguments = (*self._times, pod) if pod else self._times
         with self._store.translating_errors():
             for workload_id, body in self._store.db.execute(query, arguments):
-                cluster = ClusterName(*self._workloads[workload_id][:2])
-                yield cluster, msgspec.json.decode(body, type=Termination)
+                record = (
+                    msgspec.json.decode(body, type=Termination) if pod else self._store.decode(body)
+                )
+                if record:
+                    yield ClusterName(*self._workloads[workload_id][:2]), record
 
     def _select_by_labels(self) -> None:
         selector, owner = self._wanted.selector or Selector(()), self._wanted.owner
@@ -195,8 +200,8 @@ class History:
         if not stops:
             return None
         ((unknown, faulty, killed),) = db.execute(
-            f"SELECT total(verdict = {_UNKNOWN}), total(verdict = {_FAULTY}), total(killed) "
-            f"{own} AND verdict != {_CLEAN}",
+            f"SELECT total(verdict = {UNKNOWN}), total(verdict = {FAULTY}), total(killed) "
+            f"{own} AND verdict != {CLEAN}",
             arguments,
         )
 

@@ -14,10 +14,10 @@ from lameduck.kube.errors import if_allowed
 from lameduck.kube.objects import Pod
 from lameduck.kube.resources import PODS, Query
 from lameduck.model.errors import LameduckError
-from lameduck.model.words import count, listing
+from lameduck.model.words import listing
 from lameduck.record.digest import StopDigest, StopRow
 from lameduck.record.history_server import PORT, Checkpoint, HistoryQuery
-from lameduck.record.store import ClusterName, Store
+from lameduck.record.store import ClusterName, Store, on_unreadable
 from lameduck.record.termination import Termination
 
 _USUAL_NAMESPACE = "lameduck"
@@ -49,7 +49,7 @@ class HistoryBatch(Struct):
     checkpoint: Checkpoint | None = None
     """The batch's last marker of how much history has been sent, or None if it has no marker."""
     unreadable: int = 0
-    """How many records were left out because a newer lameduck wrote them in an unknown form."""
+    """How many records were left out because they are damaged, or a newer lameduck wrote them."""
 
 
 async def fetch_history(
@@ -80,8 +80,7 @@ async def fetch_history(
         raise LameduckError(f"the controller's pod {failures[0]}", hint=hint)
     warnings = [f"{each}. Its records may be missing." for each in failures]
     if unreadable:
-        records = count(unreadable, "record")
-        warnings.append(f"{records} could not be read. Upgrade to the controller's version.")
+        warnings.append(on_unreadable(unreadable))
     owners = (pod.metadata.controller for pod in replicas)
     has_no_volume = any(owner and owner.kind == "ReplicaSet" for owner in owners)
     if has_no_volume and min(beginnings) > wanted.since:

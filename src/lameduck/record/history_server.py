@@ -164,6 +164,7 @@ def _lines(store: Store, wanted: HistoryQuery) -> Iterator[bytes]:
     history = History(store, Filter(wanted.since, until, None, wanted.namespace, wanted.workload))
     for _, record in islice(history.records(pod=wanted.pod), wanted.limit):
         yield _line(record)
+    yield from _stand_ins(store)
     if wanted.checkpoints:
         yield _line(Checkpoint(0, store.begins_at))
 
@@ -173,9 +174,16 @@ def _lines_after(store: Store, position: int) -> Iterator[bytes]:
     while True:
         records, position = store.records_after(position)
         yield from map(_line, records)
+        yield from _stand_ins(store)
         yield _line(Checkpoint(position, begins_at))
         if not records:
             return
+
+
+def _stand_ins(store: Store) -> list[bytes]:
+    """Return an empty object for each newly skipped record, which the client counts as unread."""
+    skipped, store.unreadable = store.unreadable, 0
+    return [b"{}\n"] * skipped
 
 
 def _line(value: object) -> bytes:

@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from lameduck.model.errors import LameduckError
 from lameduck.model.findings import Severity, Verdict
+from lameduck.model.words import count
 from lameduck.record.termination import Cause, Termination
 
 if TYPE_CHECKING:
@@ -21,7 +22,9 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 DEFAULT_RETENTION = 90 * 86400.0
-VERDICTS = {Verdict.CLEAN: 0, Verdict.INCONCLUSIVE: 1, Verdict.FAULTY: 2}
+CLEAN, UNKNOWN, FAULTY = range(3)
+VERDICTS = {Verdict.CLEAN: CLEAN, Verdict.INCONCLUSIVE: UNKNOWN, Verdict.FAULTY: FAULTY}
+"""The database stores each verdict as one of these numbers."""
 _APPLICATION = int.from_bytes(b"lduk")
 _LOCK_TIMEOUT = 5.0
 _PRUNED_AT_A_TIME = 20_000
@@ -54,7 +57,6 @@ _FIND = "SELECT record FROM terminations WHERE (uid, container, restart_count) =
 _ADD = """
 REPLACE INTO terminations (rowid, workload, uid, container, restart_count, at, pod, verdict,
     seconds, killed, rule, record) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
-_WEIGHTS = {Verdict.INCONCLUSIVE: 0, Verdict.CLEAN: 1, Verdict.FAULTY: 2}
 _ERROR_MESSAGES = {
     "SQLITE_FULL": "cannot grow: the disk is full",
     "SQLITE_BUSY": "is locked by another program",
@@ -106,6 +108,8 @@ class Store:
     def __init__(self, path: Path, *, writable: bool, max_bytes: int | None = None) -> None:
         self.path, self._max_bytes = path, max_bytes
         self._position = 0
+        self.unreadable = 0
+        """How many records were skipped so far, since they are damaged or from a newer lameduck."""
         if writable:
             create_private(path)
         elif not path.exists():
@@ -134,6 +138,14 @@ class Store:
             problem = _ERROR_MESSAGES.get(_error_name(error), f"cannot be used: {error}")
             raise LameduckError(f"the history {self.path} {problem}") from None
 
+    def decode(self, body: bytes) -> Termination | None:
+        """Return the record in a row, or count it in `unreadable` and return None."""
+        try:
+            return msgspec.json.decode(body, type=Termination)
+        except (msgspec.DecodeError, UnicodeError):
+            self.unreadable += 1
+            return None
+
     def check_file(self) -> None:
         """Raise `StoreDeletedError` if the path no longer leads to the file that was opened.
 
@@ -158,8 +170,8 @@ class Store:
             dropped_until = self._setting("dropped_until", -math.inf)
             for record in (each for each in records if each.at.timestamp() >= dropped_until):
                 row = self.db.execute(_FIND, record.key).fetchone()
-                old = msgspec.json.decode(row[0], type=Termination) if row else None
-                if old is None or _weight(record) > _weight(old):
+                old = self.decode(row[0]) if row else None
+                if old is None or tells_more(record, old):
                     self._insert(cluster, record)
                     stored.append(StoredRecord(record, old))
             while self._max_bytes and self._is_larger_than(self._max_bytes) and self._drop_oldest():
@@ -199,13 +211,18 @@ class Store:
         """Return the next few records that were stored after `position`, and the last's position.
 
         Positions begin above 0, and grow with each record that is stored or replaced for as long as
-        the writer has the database open. The list is empty when no record is left.
+        the writer has the database open. The list is empty when no record is left. Records that
+        cannot be decoded are skipped.
         """
         query = "SELECT rowid, record FROM terminations WHERE rowid > ? ORDER BY rowid LIMIT ?"
+        records: list[Termination] = []
         with self.translating_errors():
-            rows = self.db.execute(query, (position, _READ_AT_A_TIME)).fetchall()
-            records = [msgspec.json.decode(body, type=Termination) for _, body in rows]
-        return records, rows[-1][0] if rows else position
+            while not records:
+                if not (rows := self.db.execute(query, (position, _READ_AT_A_TIME)).fetchall()):
+                    break
+                records = [*filter(None, (self.decode(body) for _, body in rows))]
+                position = rows[-1][0]
+        return records, position
 
     def keep_for(self, retention: float) -> None:
         """Set for how many seconds records are kept, and save that setting in the database."""
@@ -329,6 +346,11 @@ def scratch_store() -> Iterator[Store]:
         yield store
 
 
+def on_unreadable(number: int) -> str:
+    """Return a sentence for the user which says that so many records were skipped, and why."""
+    return f"Skipped {count(number, 'record')} that a newer lameduck wrote, or that got damaged."
+
+
 def create_private(path: Path) -> None:
     """Create a missing database file that only its owner can read, since it may hold logs."""
     try:
@@ -352,9 +374,22 @@ def _error_name(error: Exception) -> str:
     return "_".join(getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").split("_")[:2])
 
 
-def _weight(record: Termination) -> tuple[int, bool]:
-    """Return how much a record tells, to choose between two observers' records of one stop."""
-    return _WEIGHTS[record.verdict], record.cause is not Cause.DELETED
+def outranks(verdict: int, other: int) -> bool:
+    """Return whether `verdict` should replace `other` when two recorders judged the same stop.
+
+    Each is `CLEAN`, `UNKNOWN` or `FAULTY`. Faulty replaces both others, and clean replaces unknown.
+    """
+    return verdict != other and (verdict == FAULTY or other == UNKNOWN)
+
+
+def tells_more(record: Termination, other: Termination) -> bool:
+    """Return whether `record` should replace `other`, another recorder's record of the same stop.
+
+    It should if its verdict outranks the other's, or if they agree and only it knows the cause.
+    """
+    if record.verdict is other.verdict:
+        return other.cause is Cause.DELETED and record.cause is not Cause.DELETED
+    return outranks(VERDICTS[record.verdict], VERDICTS[other.verdict])
 
 
 def _main_rule(record: Termination) -> str | None:

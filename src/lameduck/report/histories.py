@@ -11,7 +11,7 @@ from typing import Protocol
 from lameduck.model.findings import ObjectRef
 from lameduck.record import digest
 from lameduck.record.digest import DigestQuery, StopDigest, StopRange, StopRow
-from lameduck.record.store import ClusterName, Store
+from lameduck.record.store import ClusterName, Store, outranks
 from lameduck.record.termination import StopKey
 
 _CLOCKS_DIFFER_BY = 3600
@@ -144,6 +144,6 @@ def _union(histories: Iterable[list[StopRow]]) -> list[StopRow]:
     rows: dict[StopKey, StopRow] = {}
     for row in (row for each in histories for row in each):
         known = rows.get(row.key)
-        if not known or digest.outranks(row.verdict, known.verdict):
+        if not known or outranks(row.verdict, known.verdict):
             rows[row.key] = row
     return [*rows.values()]

@@ -5,7 +5,7 @@ from typing import cast
 from lameduck.check.ranking import Stake
 from lameduck.kube.config import Target
 from lameduck.model.findings import Severity
-from lameduck.record.digest import FAULTY, UNKNOWN
+from lameduck.record.store import FAULTY, UNKNOWN
 from lameduck.report.assessment import Assessment, WorkloadEvidence
 from lameduck.report.next_step import next_step
 from lameduck.report.result import (

@@ -7,7 +7,8 @@ from lameduck.model.findings import Verdict
 from lameduck.model.rules import deadlines
 from lameduck.model.rules.relations import ABOUT_ROUTING
 from lameduck.model.words import count
-from lameduck.record.digest import CLEAN, FAULTY, UNKNOWN, StopDigest
+from lameduck.record.digest import StopDigest
+from lameduck.record.store import CLEAN, FAULTY, UNKNOWN
 from lameduck.record.termination import Termination
 from lameduck.report.assessment import (
     UNCHANGED,

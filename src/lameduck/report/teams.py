@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from lameduck.check.ranking import Stake
-from lameduck.record.digest import CLEAN, FAULTY, INTERVALS, UNKNOWN, StopDigest
+from lameduck.record.digest import INTERVALS, StopDigest
+from lameduck.record.store import CLEAN, FAULTY, UNKNOWN
 from lameduck.report.result import (
     StatusCounts,
     StopCounts,
