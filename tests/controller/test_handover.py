@@ -5,14 +5,16 @@ import contextlib
 import math
 import time
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import msgspec
 import pytest
 
-from lameduck.controller import handover, peers
+from lameduck.controller import handover, peers, replaced, room
 from lameduck.controller.peers import Peer
 from lameduck.controller.server import Health
 from lameduck.kube.objects import Node, Pod
+from lameduck.model.findings import ObjectRef
 from lameduck.record import history_server
 from lameduck.record.history import Filter, History
 from lameduck.record.history_client import fetch_history
@@ -172,7 +174,7 @@ def test_no_replica_waits_for_a_successor_that_is_uninstalled_too(play):
         second = await cluster.start("b")
         await first.handover.wait_for_a_successor(list)
         cluster.set_pod("b", is_deleted=True)
-        await until(lambda: not second.handover._own.is_active)
+        await until(lambda: not second.handover.pods.own.is_active)
         await first.handover.wait_for_the_last_copy()
         assert set(second.records) == {"1"}
 
@@ -191,16 +193,33 @@ def test_a_replica_whose_replacement_never_starts_leaves_within_its_grace_period
 
 
 def test_the_last_replica_is_stranded_once_every_node_is_cordoned(play, monkeypatch):
-    monkeypatch.setattr(handover, "_RETRY_EVERY", 0.01)
+    monkeypatch.setattr(room, "_LIST_NODES_EVERY", 0.01)
+    monkeypatch.setattr(room, "_TICK", 0.01)
 
     async def scenario(cluster):
         cluster.nodes = [{"metadata": {"name": "n1"}, "spec": {"unschedulable": True}}]
         cluster.set_pod("other", state="unschedulable")
         last = await cluster.start("last", grace=0)
-        await until(lambda: last.handover.is_stranded)
+        await until(lambda: last.handover.room.is_stranded)
         await last.leave()
         cluster.nodes.append({"metadata": {"name": "n2"}})
-        await until(lambda: not last.handover.is_stranded)
+        await until(lambda: not last.handover.room.is_stranded)
+
+    play(scenario)
+
+
+def test_the_replaced_workload_is_scaled_down_only_by_a_ready_replica(play, monkeypatch):
+    monkeypatch.setattr(replaced, "_TICK", 0.01)
+
+    async def scenario(cluster):
+        client, old = SimpleNamespace(patch=AsyncMock()), ObjectRef("Deployment", "lameduck", "old")
+        new = await caught_up(await cluster.start("new", state="running"))
+        scaling = asyncio.create_task(replaced.scale_down_replaced(client, old, new.handover))
+        assert await goes_on(scaling)
+        cluster.set_pod("new")
+        await scaling
+        path = "/apis/apps/v1/namespaces/lameduck/deployments/old/scale"
+        client.patch.assert_awaited_once_with(path, {"spec": {"replicas": 0}})
 
     play(scenario)
 
@@ -316,7 +335,7 @@ def test_only_the_drain_of_the_last_node_strands_a_replica(nodes, is_last):
         spec = {"unschedulable": True} if how == "cordoned" else {"taints": [{"key": how}]}
         return msgspec.convert({"metadata": {"name": name}, "spec": spec}, Node)
 
-    assert peers.has_no_other_node(pod(), map(node, nodes, nodes.values())) == is_last
+    assert room.has_no_other_node(pod(), map(node, nodes, nodes.values())) == is_last
 
 
 def test_copies_grow_rare_and_resume_when_the_replica_begins_to_stop():
@@ -354,6 +373,7 @@ def test_readiness_waits_for_the_copy_but_never_keeps_the_webhook_down(held_pods
     guard = SimpleNamespace(is_serving=True, is_watching=True, gauges={"held_pods": held_pods})
     names = ("has_caught_up", "is_alone", "is_stranded")
     state = SimpleNamespace(**{name: name in facts for name in names})
+    state.pods = state.room = state
     health, webhooks = Health(), [] if held_pods is None else [guard]
     health.update([], webhooks, state)
     assert (health.is_ready, health.summary == "ok", health.is_alive) == (is_ready, is_ready, True)

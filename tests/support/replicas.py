@@ -112,7 +112,7 @@ class Replicas:
         self.set_pod(name, **pod)
         if name not in self.first_release:
             self._stack.push_async_callback(_end, asyncio.create_task(replica.handover.run()))
-            await until(lambda: replica.handover._own)
+            await until(lambda: replica.handover.pods.own)
             if is_watching:
                 replica.handover.begin_copying()
         return replica

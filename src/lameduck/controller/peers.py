@@ -4,10 +4,10 @@ Nothing here does I/O. Times are those of a monotonic clock, unless they are cal
 """
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lameduck.kube.objects import Node, Pod
+from lameduck.kube.objects import Pod
 
 GIVE_UP_AFTER = 60.0
 """A ready replica that sends nothing new for this long no longer keeps this one unready."""
@@ -132,15 +132,3 @@ def patience_for(own: Pod, others: Sequence[Pod]) -> float:
     if own.is_active or not staying:
         return _WAIT_FOR_A_REPLACEMENT
     return _WAIT_FOR_A_READY_PEER if all(each.is_ready for each in staying) else math.inf
-
-
-def has_no_other_node(own: Pod, nodes: Iterable[Node]) -> bool:
-    """Return whether all the nodes are cordoned, so that no pod could replace the pod `own`.
-
-    A node with the control plane's taint need not be cordoned, unless `own` runs on it.
-    """
-    return all(
-        each.spec.unschedulable
-        or (each.metadata.name != own.spec.node_name and each.has_control_plane_taint)
-        for each in nodes
-    )

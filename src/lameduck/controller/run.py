@@ -13,6 +13,7 @@ from lameduck.controller.guards import new_guards
 from lameduck.controller.handover import Handover
 from lameduck.controller.log import GuardEventRecorder, log
 from lameduck.controller.metrics import Metrics
+from lameduck.controller.replaced import scale_down_replaced
 from lameduck.controller.server import Health, serving
 from lameduck.controller.settings import ControllerSettings
 from lameduck.controller.storage import Storage
@@ -115,6 +116,9 @@ class Controller:
             parts = (self._events, self._webhook, self._handover)
             tasks = [group.create_task(each.run()) for each in parts if each]
             tasks.append(group.create_task(self._keep_updating_status()))
+            if self._handover and settings.handover and (old := settings.handover.replaces):
+                scaling = scale_down_replaced(self._client, old, self._handover)
+                tasks.append(group.create_task(scaling))
             has_ended = asyncio.Event()
             recording = group.create_task(self._record(has_ended))
             await stop.wait()

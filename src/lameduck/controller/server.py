@@ -53,9 +53,9 @@ class Health:
         is_ready = self._can_serve(webhooks, handover) if webhooks else not missing
         self._reason = ""
         if handover and not handover.has_caught_up:
-            if not (webhooks and (handover.is_alone or self.is_ready)):
+            if not (webhooks and (handover.pods.is_alone or self.is_ready)):
                 self._reason = "still copying the other replicas' history"
-        elif handover and handover.is_stranded and not any(map(_is_holding, webhooks)):
+        elif handover and handover.room.is_stranded and not any(map(_is_holding, webhooks)):
             self._reason = "every node is cordoned, so this replica lets itself be evicted"
         self.is_ready = is_ready and not self._reason
         if any(each.is_watching for each in webhooks) if webhooks else not missing:
@@ -63,7 +63,7 @@ class Health:
 
     def _can_serve(self, webhooks: Sequence[WebhookGuard], handover: Handover | None) -> bool:
         serving = [each.is_serving for each in webhooks]
-        wait = _ALONE_WAITS_FOR if handover and handover.is_alone else STARTS_WITHIN
+        wait = _ALONE_WAITS_FOR if handover and handover.pods.is_alone else STARTS_WITHIN
         self._has_waited |= all(serving) or time.monotonic() > self._started_at + wait
         return self._has_waited and any(serving)
 
