@@ -18,7 +18,7 @@ _TICK, _LIST_NODES_EVERY = 0.2, 10.0
 
 
 class RoomCheck:
-    """Keeps checking whether any node could run a replacement for this replica of the controller."""
+    """Keeps checking whether any node could run a replacement for this replica."""
 
     def __init__(self, client: Client, pods: ReplicaPods) -> None:
         self._client, self._pods = client, pods

@@ -147,10 +147,14 @@ class Controller:
             task.cancel()
 
     async def _flush(self, recording: asyncio.Task[None]) -> None:
+        """Wait until the last records are stored, and then a little for their Events and messages.
+
+        The first wait needs no limit of its own, since each read that the recorder makes has one.
+        """
+        if self._is_recording:
+            await asyncio.wait([recording])
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_FLUSH_WITHIN):
-                while self._is_recording and not recording.done():
-                    await asyncio.sleep(0.05)
                 while not (self._events.is_idle and (not self._webhook or self._webhook.is_idle)):
                     await asyncio.sleep(0.05)
 
