@@ -1,3 +1,5 @@
+from datetime import UTC, datetime
+
 import msgspec
 import pytest
 from msgspec.structs import replace
@@ -76,6 +78,19 @@ def test_the_latest_stop_gives_the_time_and_the_owner_in_any_order(order):
     metrics = metrics_of(records[::order], 5000)
     assert [each.value for each in samples_of(metrics, "last_finding")] == [200]
     assert values_of("owner", metrics, "workload_owner") == {"new"}
+
+
+@pytest.mark.parametrize("seen_to_take", [2.0, 2.04, 2.5, 2.99, 3.4])
+def test_a_stop_that_ends_on_the_hour_is_in_that_hour_however_a_replica_timed_it(seen_to_take):
+    lines = lines_about("hook-sleep-action")
+    for line in lines[1:]:
+        is_over = line["object"].get("status", {}).get("phase") == "Succeeded"
+        line["seen"] = 100 + (seen_to_take if is_over else 0)
+    lines.sort(key=lambda line: line["seen"])
+    record = msgspec.convert(Replay().feed(lines).finish()[0], Termination)
+    assert record.stop_seconds == pytest.approx(min(seen_to_take, 3), abs=0.11)
+    metrics = metrics_of([replace(record, at=datetime.fromtimestamp(HOUR - 3, UTC))], HOUR)
+    assert values_of("hour", metrics, "hourly") == {"1970-01-01T01Z"}
 
 
 def test_a_long_stop_that_was_not_timed_is_dated_by_its_sigkill():

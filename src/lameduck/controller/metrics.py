@@ -5,6 +5,7 @@ records that it inherits for new stops. The gauges that follow the history are t
 replica that has the same records, so they outlive its pod.
 """
 
+import math
 from collections import Counter as Tally
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -302,14 +303,18 @@ def _name_of(namespace: str, workload: str) -> Labels:
 
 
 def _end_of(record: Termination) -> float:
-    """Return the Unix time at which a stop ended, or else the latest that it is known to reach."""
+    """Return the Unix time at which a stop ended, or else the latest that it is known to reach.
+
+    It is a whole second, as in the pod's status. Replicas time a stop up to a second short of that,
+    each by its own watch, and must not count it in different hours.
+    """
     times = [record.stop_seconds or 0]
     for each in record.containers:
         if each.stop_seconds is not None:
             times.append(each.stop_seconds)
         elif each.killed or each.hook == "overran":
             times.append(record.grace_seconds)
-    return record.at.timestamp() + max(times)
+    return math.floor(record.at.timestamp()) + math.ceil(max(times))
 
 
 def _serious_findings(record: Termination) -> set[tuple[str, str]]:

@@ -465,5 +465,6 @@ def _seconds_between(start: EventTime, end: EventTime) -> float:
         return stamped
     # Kubernetes timestamps have only whole seconds, so their difference can be a second too long.
     # The time between the two watch updates is finer, and is used if it is up to a second shorter.
-    seen = end.seen_at - start.seen_at
-    return round(seen, 1) if max(0.0, stamped - TIMESTAMP_PRECISION) <= seen < stamped else stamped
+    # It stays above that bound, so that rounding it up gives every observer the same time.
+    seen, least = end.seen_at - start.seen_at, stamped - TIMESTAMP_PRECISION
+    return round(max(seen, least + 0.1), 1) if max(0.0, least) <= seen < stamped else stamped
