@@ -164,8 +164,8 @@ networkPolicy:
   # What the controller may call, as the `egress` of a NetworkPolicy. An empty list allows everything.
   egress: []
 
-# True leaves the pods' user and groups for OpenShift to pick. With null, Helm detects OpenShift,
-# which `helm template` cannot do.
+# True leaves the pods' user and groups for OpenShift to pick, and keeps the history in an emptyDir.
+# With null, Helm detects OpenShift, which `helm template` cannot do.
 openShift: null
 
 # See docs/metrics.md.

@@ -122,6 +122,15 @@ def test_openshift_picks_the_user_and_the_groups(flags, user):
     assert context["runAsNonRoot"]
 
 
+def test_on_openshift_the_history_has_an_empty_dir_that_keeps_no_node_from_scaling_in():
+    pod = pod_of(OPENSHIFT, "--set=handover.enabled=false")
+    assert pod["spec"]["volumes"] == [{"name": "history", "emptyDir": {}}]
+    (container,) = pod["spec"]["containers"]
+    assert container["volumeMounts"] == [{"name": "history", "mountPath": "/history"}]
+    notes = pod["metadata"]["annotations"]
+    assert notes["cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"] == "history"
+
+
 def test_on_openshift_the_hosts_network_brings_the_right_to_use_it():
     rules = the("ClusterRole", template(ON_NODE, OPENSHIFT))["rules"]
     assert [each["resourceNames"] for each in rules if "use" in each["verbs"]] == [

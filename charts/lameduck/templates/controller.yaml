@@ -4,6 +4,7 @@
 {{- $busy := .Values.guards.busyPods -}}
 {{- $hasWebhooks := include "lameduck.hasWebhooks" . -}}
 {{- $stateful := .Values.persistence.enabled -}}
+{{- $hasEmptyDir := and (not $stateful) (include "lameduck.isOpenShift" .) -}}
 {{- $exposesMetrics := include "lameduck.exposesMetrics" . -}}
 {{- $metricsPort := include "lameduck.metricsPort" . -}}
 {{- $name := include "lameduck.workloadName" (list . $stateful) -}}
@@ -13,6 +14,7 @@
 {{- if $exposesMetrics -}}
 {{- $annotations = merge $annotations (dict "prometheus.io/scrape" "true" "prometheus.io/port" $metricsPort) -}}
 {{- end -}}
+{{- if $hasEmptyDir }}{{ $_ := set $annotations "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes" "history" }}{{ end -}}
 {{- /* The controller reads its config file once, so a change must replace its pods. */ -}}
 {{- with .Values.config }}{{ $_ := set $annotations "checksum/config" (sha256sum .) }}{{ end -}}
 {{- $annotations = include "lameduck.textMap" .Values.podAnnotations | fromJson | mergeOverwrite $annotations -}}
@@ -122,9 +124,9 @@ spec:
             {{- with $replaced }}
             - --replaces={{ .kind }}/{{ .metadata.name }}
             {{- end }}
-            # With no claim, /history is the image's VOLUME: an emptyDir would hold up `kubectl drain`.
+            # With no volume, /history is the image's VOLUME: an emptyDir would hold up `kubectl drain`.
             - --db=/history/history.db
-            {{- if not $stateful }}
+            {{- if not (or $stateful $hasEmptyDir) }}
             - --backup-db=/dev/shm/history.db
             {{- end }}
             - --retention={{ .Values.recorder.retention }}
@@ -233,9 +235,9 @@ spec:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
-          {{- if or $stateful $handsOver .Values.config }}
+          {{- if or $stateful $hasEmptyDir $handsOver .Values.config }}
           volumeMounts:
-            {{- if $stateful }}
+            {{- if or $stateful $hasEmptyDir }}
             - {name: history, mountPath: /history}
             {{- end }}
             {{- if $handsOver }}
@@ -245,8 +247,12 @@ spec:
             - {name: config, mountPath: /etc/lameduck, readOnly: true}
             {{- end }}
           {{- end }}
-      {{- if or $handsOver .Values.config }}
+      {{- if or $hasEmptyDir $handsOver .Values.config }}
       volumes:
+        {{- if $hasEmptyDir }}
+        # OpenShift's runtime, CRI-O, gives an image's VOLUME no storage.
+        - {name: history, emptyDir: {}}
+        {{- end }}
         {{- if $handsOver }}
         - name: peer-token
           projected:
