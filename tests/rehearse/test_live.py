@@ -16,7 +16,7 @@ import pytest
 from tests.support.cli import LAMEDUCK, Background, wait_until
 from tests.support.cluster import budget, workload
 from tests.support.pods import toy_deployment
-from tests.support.routes import ingress, service
+from tests.support.routes import ingress, publish_on_loopback, service
 
 
 def serve(lab, replicas=2):
@@ -147,6 +147,7 @@ def behind_an_ingress(control_plane, **spec):
     # A script with a trap might delay the stop by itself, and would be advised no sleep.
     web = workload(control_plane.pod("web", container={"command": ["/bin/app"]}), 2, **spec)
     control_plane.start(web, service("web"), service("cart"), routes)
+    publish_on_loopback(control_plane, "shop")
     return f"--header=Host: {host}"
 
 
@@ -174,6 +175,17 @@ def test_the_dry_run_says_how_far_the_rights_let_a_url_be_traced(control_plane, 
     control_plane.kubectl("create", "rolebinding", "deleter", "--role=deleter", account)
     run = rehearse(control_plane, *flags, f"--kubeconfig={reader}")
     assert "may not reach Deployment/web: there is no right to list ingresses" in run.said
+
+
+@pytest.mark.stacks
+def test_a_route_with_no_address_counts_only_at_the_address_of_a_service(control_plane, port):
+    host = behind_an_ingress(control_plane)
+    control_plane.patch_status("ingress/shop", loadBalancer={"ingress": None})
+    flags = (f"--url=http://127.0.0.1:{port}/", host, "--dry-run")
+    assert "may be another cluster's" in rehearse(control_plane, *flags).said
+    control_plane.apply(service("proxy", type="LoadBalancer", ports=[{"port": port}]))
+    control_plane.patch_status("service/proxy", loadBalancer={"ingress": [{"ip": "127.0.0.1"}]})
+    assert "through Ingress/shop and Service/web" in rehearse(control_plane, *flags).said
 
 
 def test_a_patch_whose_rollout_is_an_outage_is_not_applied(control_plane, steady_url):

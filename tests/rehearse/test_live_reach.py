@@ -26,10 +26,22 @@ def reach(url, *routes, headers=(), web=(), **network):
         service("web", **{"clusterIPs": ["10.0.0.1"], "ports": node_port, **dict(web)}),
         service("cart", clusterIPs=["10.0.0.2"]),
     ]
-    fields = {"services": services, "resolved": {"shop.test": frozenset([HERE])}} | network
+    resolved = {"shop.test": frozenset([HERE])}
+    fields = {
+        "services": services,
+        "all_services": [proxy_at(HERE)],
+        "resolved": resolved,
+    } | network
     own = [pod("a", app="web"), pod("b", app="web")]
     cluster = ClusterNetwork(ObjectRef("Deployment", "shop", "web"), own, routes=routes, **fields)
     return reach_of(TrafficPlan(parse_url(url), headers=headers), cluster)
+
+
+def proxy_at(address):
+    """Return the Service of an ingress controller."""
+    found = published(service("proxy"), address)
+    found["metadata"]["namespace"] = "ingress"
+    return found
 
 
 def published(found, address):
@@ -98,8 +110,9 @@ def test_another_route_that_wins_or_ties_is_a_reason_to_doubt():
 
 def test_a_route_counts_only_where_the_url_can_be_this_cluster():
     own = ingress("own", "shop.test", {"/": "web"})
-    assert reach(URL, published(own, HERE)).untested == ()
-    assert "is this cluster" in reach(URL, own).untested[0]
+    assert reach(URL, published(own, HERE), all_services=[]).pods
+    assert "another cluster" in reach(URL, published(own, HERE), resolved={}).why_not
+    assert reach("http://proxy.ingress.svc", own, headers=(("Host", "shop.test"),)).pods
     assert "another cluster" in reach(URL, published(own, ELSEWHERE)).why_not
     direct = reach(f"http://{HERE}", published(own, HERE), headers=(("Host", "Shop.test:80"),))
     assert direct.pods == {"a", "b"}
@@ -114,7 +127,8 @@ def test_missing_rights_are_named():
     own = published(ingress("own", "shop.test", {"/": "web"}), HERE)
     assert reach(URL, forbidden=["ingresses"]).why_not == "there is no right to list ingresses"
     assert "no right to list" in reach(URL, own, services=[], forbidden=["services"]).why_not
-    assert "no other namespace" in reach(URL, own, only_in_namespace=["ingresses"]).untested[0]
+    assert "a more specific Ingress" in reach(URL, own, only_in_namespace=["Ingress"]).why_not
+    assert reach(URL, own, only_in_namespace=["Gateway"]).pods
 
 
 def http_route(accepted="True"):
@@ -150,6 +164,27 @@ def test_each_kind_of_route_is_followed(make):
     assert reach(f"{URL}/api/items", route).through == f"{route['kind']}/own and Service/web"
     assert not reach(URL, route).pods
     assert not reach("http://blog.test/api", route).pods
+
+
+def plain_ingress():
+    return ingress("own", "shop.test", {"/api": "web"})
+
+
+@pytest.mark.parametrize("proxies", [[], [ELSEWHERE]])
+@pytest.mark.parametrize(
+    "make", [plain_ingress, http_route, traefik_route, virtual_service, openshift_route]
+)
+def test_a_route_with_no_address_is_no_evidence_unless_a_service_has_the_url_s(make, proxies):
+    found = reach(f"{URL}/api/items", make(), all_services=list(map(proxy_at, proxies)))
+    assert (found.pods, "may be another cluster's" in found.why_not) == (set(), True)
+
+
+def test_an_openshift_route_s_address_is_its_router_s_name():
+    route = openshift_route() | {
+        "status": {"ingress": [{"routerCanonicalHostname": "router.test"}]}
+    }
+    resolved = dict.fromkeys(("shop.test", "router.test"), frozenset([HERE]))
+    assert reach(f"{URL}/api", route, all_services=[], resolved=resolved).pods
 
 
 def test_an_http_route_must_be_accepted_and_its_headers_count():

@@ -8,7 +8,7 @@ from tests.support.admission import LocalRelease
 from tests.support.chart import AUTO_FIX
 from tests.support.cli import in_process, wait_until
 from tests.support.fixed_pods import FIXED
-from tests.support.routes import ingress
+from tests.support.routes import ingress, publish_on_loopback
 
 CLOSED = "port-closed-while-routed"
 steady_url = test_live.steady_url
@@ -72,6 +72,7 @@ def test_a_rehearsal_s_fix_is_a_restart_and_then_a_delay_for_the_guard(
     cluster, host = control_plane, f"{control_plane.namespace}.test"
     routes = ingress("shop", host, {"/": "web"})
     cluster.start(app(cluster, "web", "/bin/app"), service("web"), routes)
+    publish_on_loopback(cluster, "shop")
 
     def fix(*flags):
         flags += (f"--url={steady_url}/", f"--header=Host: {host}", "--yes", "--fix", "--yes-patch")

@@ -9,6 +9,11 @@ def service(name, **spec):
     return named("Service", name, spec={"selector": {"app": name}, "ports": ports, **spec})
 
 
+def publish_on_loopback(cluster, name):
+    """Give an Ingress the address that its controller would, if that listened on loopback."""
+    cluster.patch_status(f"ingress/{name}", loadBalancer={"ingress": [{"ip": "127.0.0.1"}]})
+
+
 def ingress(name, host, paths, path_type="Prefix"):
     """Return an Ingress for the host. `paths` maps each path to the name of a Service."""
     entries = [

@@ -266,7 +266,7 @@ def _why_not_reached(stop: LiveStop) -> str:
     stopped = {each.uid for each in seen.disruption.records}
     statuses = {each.status for each in seen.traffic.requests if each.ok and each.status}
     if not reach.pods:
-        return f"{reach.why_not}. Give the URL of its Ingress or Service, or --traffic-image"
+        return f"{reach.why_not}. Give a URL that is known to lead to it, or use --traffic-image"
     if not reach.pods & stopped:
         return f"the pod that stopped is not behind {reach.through}. Name one that is, as pod/NAME"
     if reach.pinned_by and not reach.pods <= stopped:
@@ -293,7 +293,6 @@ def _with_routing(stop: LiveStop, *, has_failed: bool) -> LiveStop:
         return stop
     if not _why_not_reached(stop):
         reached_by = stop.reach.through
-        seen = replace(seen, untested=(*seen.untested, *stop.reach.untested))
     elif _failed_with_the_stop(stop) or (has_failed and not stop.reach.pods):
         reached_by = "requests that failed when a pod stopped"
     else:

@@ -32,7 +32,7 @@ class RouteListing:
     forbidden: list[str] = field(default_factory=list)
     """The resources, such as `ingresses`, that there is no right to list."""
     only_in_namespace: list[str] = field(default_factory=list)
-    """The resources that could be listed in the client's namespace, but not in the others."""
+    """The kinds, such as `Ingress`, that could be listed only in the client's namespace."""
 
 
 async def list_routes(client: Client) -> RouteListing:
@@ -49,8 +49,10 @@ async def list_routes(client: Client) -> RouteListing:
             found = await if_allowed(client.all(Query(resource), Json))
             if found is None:
                 found = await if_allowed(client.all(Query(resource, client.target.namespace), Json))
-                hidden = listing.forbidden if found is None else listing.only_in_namespace
-                hidden.append(resource.plural)
+                if found is None:
+                    listing.forbidden.append(resource.plural)
+                else:
+                    listing.only_in_namespace.append(resource.kind)
             kind = {"apiVersion": resource.api_version, "kind": resource.kind}
             listing.objects += [each | kind for each in found or ()]
     return listing
@@ -65,13 +67,15 @@ async def read_network(
     """
     url = traffic.target
     services = live.services or []
-    ports = [(each, port) for each in services for port in each["spec"].get("ports", ())]
-    names = {
-        *(a for each, port in ports if port["port"] == url.port for a in published_addresses(each)),
-        *(a for m in matches_for(routed_request(traffic), routes.objects) for a in m.addresses),
-    }
-    addresses = await asyncio.gather(*map(_resolve, [host, *names]))
-    resolved = zip([url.host, *names], addresses, strict=True)
+    matches = matches_for(routed_request(traffic), routes.objects)
+    published = await _resolve_all({one for each in matches for one in each.addresses})
+    own_addresses = await _resolve(host)
+    all_services: list[Json] = []
+    if matches and not any(own_addresses & each for each in published.values()):
+        all_services = await if_allowed(client.all(Query(resources.SERVICES), Json)) or []
+    ports = [(s, port) for s in (*services, *all_services) for port in s["spec"].get("ports", ())]
+    names = {a for s, port in ports if port["port"] == url.port for a in published_addresses(s)}
+    resolved = published | await _resolve_all(names) | {url.host: own_addresses}
     is_node_port = any(port.get("nodePort") == url.port for _, port in ports)
     own = {pod.metadata.uid for pod in live.pods}
     pods = await client.all(Query(resources.PODS, live.ref.namespace), Pod)
@@ -80,14 +84,19 @@ async def read_network(
         live.ref,
         live.ready,
         services,
+        all_services,
         routes.objects,
         other_pods=[each for each in pods if each.is_ready and each.metadata.uid not in own],
         port_names=frozenset(name for each in containers for name in each.ports),
         node_addresses=await _node_addresses(client) if is_node_port else frozenset(),
-        resolved={name: found for name, found in resolved if found},
+        resolved={name: found for name, found in resolved.items() if found},
         forbidden=[*(["services"] if live.services is None else []), *routes.forbidden],
         only_in_namespace=routes.only_in_namespace,
     )
+
+
+async def _resolve_all(hosts: set[str]) -> dict[str, frozenset[str]]:
+    return dict(zip(hosts, await asyncio.gather(*map(_resolve, hosts)), strict=True))
 
 
 async def _resolve(host: str) -> frozenset[str]:

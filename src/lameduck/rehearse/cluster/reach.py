@@ -42,8 +42,6 @@ class Reach:
     """
     other_pods: int = 0
     """How many ready pods of other workloads share the requests."""
-    untested: tuple[str, ...] = ()
-    """A sentence on each assumption that could not be checked, for the report."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,6 +53,11 @@ class ClusterNetwork:
     """The workload's ready pods."""
     services: Sequence[Json] = ()
     """The Services of the workload's namespace."""
+    all_services: Sequence[Json] = ()
+    """The Services of every namespace, among which an ingress controller has its own.
+
+    They are read only if a route matches the URL, and the route's status lacks the URL's address.
+    """
     routes: Sequence[Json] = ()
     """The cluster's Ingresses, HTTPRoutes, Gateways and similar objects."""
     other_pods: Sequence[Pod] = ()
@@ -68,7 +71,7 @@ class ClusterNetwork:
     forbidden: Sequence[str] = ()
     """The resources, such as `ingresses`, that there is no right to list."""
     only_in_namespace: Sequence[str] = ()
-    """The resources that could be listed in the workload's namespace, but not in the others."""
+    """The kinds, such as `Ingress`, that could be listed only in the workload's namespace."""
 
     def addresses_of(self, *hosts: str) -> set[str]:
         """Return the given host names and IP addresses, with all that the names resolve to."""
@@ -90,7 +93,8 @@ def reach_of(traffic: TrafficPlan, network: ClusterNetwork) -> Reach:
     """Return which of a workload's pods the test URL leads to, or why it is not known to reach any.
 
     A URL leads to the pods if it is an address of a Service that selects them, or if every Ingress
-    or route rule that may be used for it has only such Services as backends.
+    or route rule that may be used for it has only such Services as backends. A rule counts only if
+    the URL's address is this cluster's, since another cluster may have the same rule.
     """
     direct = [
         replace(
@@ -106,7 +110,7 @@ def reach_of(traffic: TrafficPlan, network: ClusterNetwork) -> Reach:
     request = routed_request(traffic)
     matches = matches_for(request, _served_at(traffic.target.host, request, network))
     if matches:
-        return _through_routes(matches, traffic.target.host, network)
+        return _through_routes(matches, traffic, network)
     if direct:
         return direct[0]
     if elsewhere := [each for each in matches_for(request, network.routes) if each.host]:
@@ -128,7 +132,8 @@ def _is_address_of(
     wanted = network.addresses_of(url.host)
     if url.port == port.get("nodePort") and wanted & network.node_addresses:
         return True
-    name = f"{service['metadata']['name']}.{network.workload.namespace}.svc.cluster.local."
+    namespace = service["metadata"].get("namespace", network.workload.namespace)
+    name = f"{service['metadata']['name']}.{namespace}.svc.cluster.local."
     own = (*spec.get("clusterIPs", ()), *spec.get("externalIPs", ()), *published_addresses(service))
     # A short name that resolves on this machine is some other host's.
     is_named = name.startswith(f"{url.host.rstrip('.')}.") and url.host not in network.resolved
@@ -183,7 +188,9 @@ def _served_at(host: str, request: RoutedRequest, network: ClusterNetwork) -> li
     return [*kept, *gateways]
 
 
-def _through_routes(matches: Sequence[RouteMatch], host: str, network: ClusterNetwork) -> Reach:
+def _through_routes(
+    matches: Sequence[RouteMatch], traffic: TrafficPlan, network: ClusterNetwork
+) -> Reach:
     reaches = []
     for match in matches:
         if not match.backends:
@@ -194,23 +201,33 @@ def _through_routes(matches: Sequence[RouteMatch], host: str, network: ClusterNe
                 return replace(reach, why_not=f"by {match.route}, {reach.why_not}")
             reaches.append(reach)
     route = matches[0].route
-    untested = []
-    if not network.addresses_of(host) & network.addresses_of(*matches[0].addresses):
-        untested.append(
-            f"That the URL's host is this cluster: {route} matches the URL, but its address is "
-            "not published or could not be compared."
+    if not _is_this_cluster(matches, traffic, network):
+        return Reach(
+            why_not=f"{route} matches the URL, but the URL's address is neither in its status nor "
+            "that of a Service that could be listed, so it may be another cluster's"
         )
-    if network.only_in_namespace:
-        untested.append(
-            "That no other namespace has a more specific route: there is no right to list "
-            f"{listing(network.only_in_namespace)} there."
+    if route.kind in network.only_in_namespace:
+        return Reach(
+            why_not=f"{route} matches the URL, but another namespace may have a more specific "
+            f"{route.kind}, and there is no right to list those in all namespaces"
         )
     return Reach(
         frozenset().union(*(each.pods for each in reaches)),
         listing([str(route), *dict.fromkeys(each.through for each in reaches)]),
         is_proxied=True,
         other_pods=max(each.other_pods for each in reaches),
-        untested=tuple(untested),
+    )
+
+
+def _is_this_cluster(
+    matches: Sequence[RouteMatch], traffic: TrafficPlan, network: ClusterNetwork
+) -> bool:
+    """Return whether the URL's address is in a matching route's status, or is that of a Service."""
+    published = network.addresses_of(*(one for each in matches for one in each.addresses))
+    return bool(network.addresses_of(traffic.target.host) & published) or any(
+        _is_address_of(service, port, traffic, network)
+        for service in (*network.services, *network.all_services)
+        for port in service["spec"].get("ports", ())
     )
 
 

@@ -231,7 +231,9 @@ def _openshift_route(
     if request.host == spec.get("host"):
         targets = (spec["to"], *spec.get("alternateBackends", ()))
         backends = tuple(Backend(ref.namespace, t["name"]) for t in targets if t.get("weight", 1))
-        match = RouteMatch(ref, backends, request.host)
+        routers = (found.get("status") or {}).get("ingress") or ()
+        names = tuple(filter(None, (each.get("routerCanonicalHostname") for each in routers)))
+        match = RouteMatch(ref, backends, request.host, addresses=names)
         yield from _with_path(match, request.path, "Prefix", spec.get("path") or "/")
 
 
