@@ -215,6 +215,6 @@ def test_a_port_comes_from_the_health_check_or_the_override_file(init):
         "compose.override.yml": "services: {b: {ports: ['80:81'], command: dev}}",
     }
     assert init(files) == {
-        "a": {"build": ".", "port": 8000, "url": "/up/"},
+        "a": {"build": ".", "port": 8000, "ready-path": "/up/"},
         "b": {"build": ".", "port": 81},
     }

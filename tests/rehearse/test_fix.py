@@ -28,8 +28,8 @@ def test_a_swallowed_signal_and_what_it_hid_are_fixed_and_proved(engines, tmp_pa
     assert fix["before"]["requests"]["lost"] > 0 == run.requests["lost"]
     (app,) = template_in(tmp_path)["containers"]
     assert "exec python3" in app["command"][2]
-    # It covers the routing delay and a request, which takes longer on a busy machine.
-    assert app["lifecycle"] in [{"preStop": {"sleep": {"seconds": n}}} for n in range(2, 6)]
+    # It is what `check` advises, or more if a busy machine has made a request slow.
+    assert app["lifecycle"]["preStop"]["sleep"]["seconds"] >= 5
     assert lameduck("check", tmp_path, "--fail-on=warning").status == 0
 
 

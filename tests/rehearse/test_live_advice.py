@@ -17,7 +17,6 @@ from lameduck.rehearse.cluster.diagnosis import LiveStop, diagnose_live, merge_s
 from lameduck.rehearse.cluster.disruption import Disruption, StopTrigger
 from lameduck.rehearse.cluster.reach import Reach
 from lameduck.rehearse.plan import RehearsalPlan
-from lameduck.rehearse.proof import Proof, why_check_advises_more
 from lameduck.rehearse.result import RehearsalReport
 from lameduck.rehearse.traffic.generator import TrafficLog
 from lameduck.rehearse.traffic.pacing import Pace
@@ -133,19 +132,6 @@ def test_check_gives_the_same_sleep_with_the_printed_setting(case, advised, tmp_
     manifests = objects(case.get("sleep", 0), case.get("annotations", ()))
     (tmp_path / "web.yaml").write_text("\n---\n".join(map(json.dumps, manifests)))
     assert f"sleep: {{seconds: {advised}}}" in in_process("check", ".", cwd=tmp_path).said
-
-
-def test_a_local_fix_says_why_its_sleep_is_shorter_than_that_of_check():
-    seen = stop(sleep=5)
-    (run,) = diagnose_live([seen])
-
-    def remark(sleep):
-        advice = replace(run.recommendation, pre_stop_seconds=sleep)
-        proved = RehearsalReport((replace(run, recommendation=advice),))
-        return why_check_advises_more(Proof(proved, proved, outcome="Written."), seen.workload)
-
-    assert "assumed routing delay of 1s. `lameduck check` advises 5s" in remark(2)
-    assert remark(5) == ""
 
 
 def test_every_run_is_advised_for_the_slowest_routing_of_any():

@@ -134,8 +134,9 @@ def test_celery_killed_in_mid_job_is_clean_with_the_recommended_grace(broker, tm
     assert 8 <= again.json["recommendation"]["min_grace_seconds"] < 30
 
 
-def test_a_verify_that_cannot_fail_proves_nothing():
-    assert rehearse(worker(0, 0), "--submit=true", "--verify=true").verdict == "inconclusive"
+def test_a_verify_that_cannot_fail_proves_nothing_even_if_it_is_slow_at_first(tmp_path):
+    verify = "--verify=test -e warm || { touch warm; sleep 2.2; }"
+    assert rehearse(worker(0, 0), "--submit=true", verify, cwd=tmp_path).verdict == "inconclusive"
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ NEAR_MISS_SHARE = 0.8
 """A stop that uses at least this share of its grace period is a near miss."""
 DEFAULT_ROUTING_DELAY = 1.0
 """New connections keep arriving for this many seconds after the stop request, by default."""
+LEAST_SLEEP = 5
+"""The shortest preStop sleep that lameduck advises for a pod behind a Service, in seconds."""
 
 
 def is_near_miss(used: float, grace: float) -> bool:

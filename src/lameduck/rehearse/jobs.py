@@ -20,7 +20,6 @@ from lameduck.model.errors import LameduckError
 DEFAULT_HEAD_START = 0.5
 
 _BEGINS_WITHIN = 5.0
-_ANSWERS_WITHIN = 2.0
 _VERIFY_EVERY = 0.25
 _CANNOT_RUN = (126, 127)
 
@@ -75,7 +74,7 @@ class JobRunner:
         for --verify to fail, since it may pass until the worker has taken the job from the queue.
         Raise `LameduckError` if --submit fails or times out.
         """
-        code = await self._run(self._plan.submit, self._timeout)
+        code = await self._run(self._plan.submit)
         if code is None:
             raise LameduckError(
                 f"the --submit command ran for {seconds(self._timeout)}",
@@ -88,7 +87,7 @@ class JobRunner:
         await asyncio.sleep(self._plan.head_start)
         # A command that accepts a job in the queue passes until the worker has taken it.
         give_up_at = time.monotonic() + _BEGINS_WITHIN
-        while await self._verifies(_ANSWERS_WITHIN):
+        while await self._verifies():
             if time.monotonic() > give_up_at:
                 return
             await asyncio.sleep(_VERIFY_EVERY)
@@ -101,19 +100,19 @@ class JobRunner:
         monotonic time at which the worker was asked to stop.
         """
         give_up_at = time.monotonic() + self._plan.done_within
-        while not (is_done := await self._verifies(self._timeout)):
+        while not (is_done := await self._verifies()):
             if time.monotonic() >= give_up_at:
                 break
             await asyncio.sleep(_VERIFY_EVERY)
         return JobLog(requested_at - self._submitted_at, self._was_pending, is_done, self._output)
 
-    async def _verifies(self, timeout: float) -> bool:
-        code = await self._run(self._plan.verify, timeout)
+    async def _verifies(self) -> bool:
+        code = await self._run(self._plan.verify)
         if code in _CANNOT_RUN:
             raise LameduckError("the --verify command cannot be run", log=self._output)
         return code == 0
 
-    async def _run(self, command: str, timeout: float) -> int | None:
+    async def _run(self, command: str) -> int | None:
         """Run a shell command, and return its exit code, or None if it timed out."""
         # A pipe would stay open for as long as any background process, so use a file.
         with tempfile.TemporaryFile() as output:
@@ -126,7 +125,7 @@ class JobRunner:
                 start_new_session=True,
             )
             try:
-                return await asyncio.wait_for(shell.wait(), timeout)
+                return await asyncio.wait_for(shell.wait(), self._timeout)
             except TimeoutError:
                 return None
             finally:

@@ -41,6 +41,12 @@ class RehearsalPlan:
     """The object or image under test, or None for a local command."""
     places: Mapping[str, tuple[str, int | None]] = field(default_factory=dict)
     """The file and line at which each container is declared, by container name."""
+    least_sleep: int = 0
+    """The shortest preStop sleep to advise, in seconds, if the pod needs a longer one than it has.
+
+    For a pod in a container engine it is what `lameduck check` advises, since a shorter sleep can
+    pass here and lose requests behind real proxies.
+    """
 
     @property
     def main(self) -> ContainerLifecycle:

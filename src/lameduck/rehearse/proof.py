@@ -6,16 +6,13 @@ from dataclasses import dataclass, replace
 from lameduck.manifests.differences import SourceChange
 from lameduck.manifests.generated import why_generated
 from lameduck.manifests.source import Origin, write_over
-from lameduck.model.durations import seconds
 from lameduck.model.errors import LameduckError
 from lameduck.model.findings import Finding, Severity, Verdict
 from lameduck.model.rules import signals, traffic
-from lameduck.rehearse.cluster.advice import sleep_that_check_advises
 from lameduck.rehearse.manifest.fixes import with_fixes
 from lameduck.rehearse.result import RehearsalReport
 from lameduck.workload.patches import Patch, rendered_patches
 from lameduck.workload.selection import SelectedWorkload
-from lameduck.workload.workload import Workload
 
 _MAX_ROUNDS = 3
 """The most times to edit a manifest and test it again, since one fix can uncover another fault."""
@@ -117,28 +114,7 @@ async def prove(
             failure = f"the patched pod could not be rehearsed: {error.message}"
             return replace(_with_edits(proof, selected, original), after=None, failure=failure)
         proof = Proof(before, report, hidden=hidden)
-    proof = _write_if_clean(_with_edits(proof, selected, original), writes=writes)
-    return replace(proof, outcome=proof.outcome + why_check_advises_more(proof, selected.workload))
-
-
-def why_check_advises_more(proof: Proof, workload: Workload) -> str:
-    """Return a note for the user if a tested preStop sleep is less than `lameduck check` advises.
-
-    `proof` records the fix that added the sleep. It was tested on this machine, whereas a real
-    cluster's proxies may need longer. Return "" if there is nothing to note.
-    """
-    advice = proof.after.recommendation if proof.after else None
-    sent = proof.before.worst.observation.plan.traffic
-    if not (advice and advice.pre_stop_seconds and sent and workload.exposures and proof.outcome):
-        return ""
-    by_check = sleep_that_check_advises(workload, sent.routing_delay)
-    if by_check <= advice.pre_stop_seconds:
-        return ""
-    return (
-        f" The {advice.pre_stop_seconds}s sleep covers an assumed routing delay of "
-        f"{seconds(sent.routing_delay)}. `lameduck check` advises {by_check}s, since real proxies "
-        "are often slower. Use that, or measure the delay by rehearsing in the cluster."
-    )
+    return _write_if_clean(_with_edits(proof, selected, original), writes=writes)
 
 
 def _with_edits(proof: Proof, selected: SelectedWorkload, original: SelectedWorkload) -> Proof:

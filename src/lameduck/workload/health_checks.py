@@ -19,6 +19,9 @@ from lameduck.workload.services import Exposure
 # These announce the address from the nodes themselves, and have no health check to wait for.
 _WITHOUT_HEALTH_CHECKS = ("metallb", "cilium", "kube-vip")
 
+HEALTH_CHECK_MARGIN = 5
+"""The seconds by which a sleep should outlast a load balancer's health checks of the node."""
+
 
 class NodeHealthCheck(Struct, frozen=True):
     """The health check by which one Service's load balancer learns that a node has no ready pod."""

@@ -8,10 +8,8 @@ from lameduck.model.durations import seconds
 from lameduck.model.findings import Severity
 from lameduck.model.words import count
 from lameduck.workload import edits
-from lameduck.workload.health_checks import health_check_of
+from lameduck.workload.health_checks import HEALTH_CHECK_MARGIN, health_check_of
 from lameduck.workload.workload import Workload
-
-_MARGIN = 5
 
 
 def violations(workload: Workload) -> Iterator[Violation]:
@@ -27,7 +25,7 @@ def violations(workload: Workload) -> Iterator[Violation]:
         if not (early := workload.first_to_close(exposure, within=check.takes)):
             continue
         container, serves_for = early
-        sleep = math.ceil(max(check.takes, workload.cluster.routing_delay)) + _MARGIN
+        sleep = math.ceil(max(check.takes, workload.cluster.routing_delay)) + HEALTH_CHECK_MARGIN
         doubt = workload.clients.why_no_delay
         if not (doubt or check.cloud_is_known):
             doubt = "No annotation or --platform names the cloud, so the quickest one is assumed."

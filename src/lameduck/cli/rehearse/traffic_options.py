@@ -32,6 +32,7 @@ _FOR_ANY_POD = {
     "--timeout",
     "--expect-status",
     "--expect-body",
+    "--ready-path",
 }
 _FOR_TLS = {"--insecure", "--cacert", "--cert", "--key", "--tls-server-name"}
 

@@ -15,9 +15,9 @@ from lameduck.model.words import with_code
 from lameduck.rehearse.cluster.disruption import Routing
 from lameduck.rehearse.diagnosis.facts import StopFacts
 from lameduck.rehearse.result import Recommendation
+from lameduck.workload.routing_delays import sleep_that_check_advises
 from lameduck.workload.workload import Workload
 
-_LEAST_SLEEP = 5
 _MARGIN_FACTOR = 2
 """The factor by which to multiply the measured time that requests reach a terminating pod.
 
@@ -39,17 +39,6 @@ def delay_with_margin(measured: float, assumed: float) -> int:
     That is twice the `measured` time, or the configured time `assumed` if more, rounded up.
     """
     return math.ceil(max(_MARGIN_FACTOR * measured, assumed))
-
-
-def sleep_that_check_advises(workload: Workload, routing_delay: float) -> int:
-    """Return the seconds of preStop sleep that `lameduck check` advises for the workload.
-
-    `routing_delay` is the seconds for which proxies keep sending requests to a terminating pod. The
-    result is one more than that, rounded up. It is at least 5, and at least what any load balancer
-    in front of the workload needs.
-    """
-    balancers = (each.balancer.advised_delay for each in workload.exposures if each.balancer)
-    return max(_LEAST_SLEEP, math.ceil(routing_delay) + 1, *balancers)
 
 
 def with_safe_sleep(advice: Recommendation, facts: StopFacts, workload: Workload) -> Recommendation:

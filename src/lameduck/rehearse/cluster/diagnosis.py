@@ -41,6 +41,7 @@ from lameduck.rehearse.plan import RehearsalPlan
 from lameduck.rehearse.result import Recommendation, RunResult
 from lameduck.rehearse.traffic.generator import TrafficLog
 from lameduck.rehearse.traffic.request import PROMPTLY, Request
+from lameduck.workload.routing_delays import sleep_that_check_advises
 from lameduck.workload.workload import Workload
 
 _CHANCE_OF_A_MISS = 0.01
@@ -352,7 +353,7 @@ def _slower_routing(
     note = "Slower routing: proxies fall further behind when other workloads are deployed too"
     if trigger is not StopTrigger.ROLLOUT:
         note += ", and in a rollout, which --trigger rollout tests"
-    if advice.pre_stop_seconds == sleeps.sleep_that_check_advises(workload, delay):
+    if advice.pre_stop_seconds == sleep_that_check_advises(workload, delay):
         note += (
             f". The recommended sleep is what `lameduck check` advises for a routing delay of "
             f"{seconds(delay)}"

@@ -20,7 +20,8 @@ def diagnose(observation: Observation) -> RunResult:
 
     The result covers all of the pod's containers.
     """
-    return _diagnose(observation, list(caveats.unused_port(observation)))
+    doubts = [*caveats.unused_port(observation), *caveats.lingering_hook(observation)]
+    return _diagnose(observation, doubts)
 
 
 def _diagnose(observation: Observation, doubts: list[str]) -> RunResult:

@@ -113,13 +113,15 @@ def gets_wrong_signal(facts: StopFacts) -> bool:
 
 
 def waits_for_idle_clients(facts: StopFacts) -> bool:
-    """Return whether the server got SIGKILL after a signal on which it waits for idle clients.
+    """Return whether the server got SIGKILL while it waited for idle clients to disconnect.
 
     On certain stop signals, some known servers do not exit until every client has disconnected.
-    This does not check that any client was still connected.
+    The result is true only if one of lameduck's own clients was still connected at SIGKILL.
     """
     waits_on = facts.server.waits_for_clients_on if facts.server else ()
-    return facts.stop.killed and managers.signal_received(facts) in waits_on
+    if not (facts.stop.killed and managers.signal_received(facts) in waits_on):
+        return False
+    return any(each.held for each in facts.losses[Loss.SIGKILL]) or _kept_a_client_alive(facts)
 
 
 def _reloaded(facts: StopFacts) -> bool:
@@ -240,5 +242,10 @@ def _held_by_keep_alive(facts: StopFacts) -> bool:
         if closes_them or _ends_keep_alive(facts):
             return False  # One more request on each connection is part of a proper drain.
         return all(request.reused and request.sent_at >= began for request in cut)
+    return _kept_a_client_alive(facts)
+
+
+def _kept_a_client_alive(facts: StopFacts) -> bool:
+    """Return whether the server left a connection open after a response just before its exit."""
     lately = facts.stop.exit.at - facts.latency - _SAMPLED_WITHIN
     return any(each.kept_alive and each.ended_at >= lately for each in facts.sent_while_draining)

@@ -7,8 +7,9 @@ mentioned.
 from collections.abc import Iterator
 
 from lameduck.engines.container import Isolation
-from lameduck.model.actions import SleepAction
+from lameduck.model.actions import ExecAction, SleepAction
 from lameduck.model.durations import seconds
+from lameduck.model.shell.hook_analysis import analyse_hook
 from lameduck.model.words import listing
 from lameduck.rehearse.diagnosis import causes, wording
 from lameduck.rehearse.diagnosis.facts import StopFacts
@@ -56,7 +57,8 @@ def doubts(
     if observation.jobs and not observation.jobs.was_pending and observation.jobs.is_done:
         yield (
             "--verify passed before the stop too, so the work was over by then or had not begun, "
-            "or else the command cannot fail. Submit a longer job."
+            "or else the command cannot fail. Submit a longer job, and have --verify fail at once "
+            "while the job is running."
         )
     if facts and not observation.disruption:
         yield from _doubts_about_the_stop(facts)
@@ -151,6 +153,24 @@ def unused_port(observation: Observation) -> Iterator[str]:
             f"of requests could not be seen. Give it requests with {url}, or a job with --submit "
             "and --verify."
         )
+
+
+def lingering_hook(observation: Observation) -> Iterator[str]:
+    """Yield a sentence for the report if a pod's preStop hook would last longer in a cluster.
+
+    containerd waits until a hook's background jobs have closed its output. Docker and Podman do
+    not, so a stop in them says nothing about such a hook.
+    """
+    for each in observation.containers:
+        hook = each.plan.main.pre_stop
+        if not (each.isolation is Isolation.CONTAINER and isinstance(hook, ExecAction)):
+            continue
+        if analyse_hook(hook.command, {}, lambda _: None).lingers:
+            yield (
+                f"{each.plan.main.name}'s preStop hook leaves a background job that keeps its "
+                "output open. containerd waits for that job, and Docker and Podman do not. End the "
+                "job's command with `>/dev/null 2>&1 &`, or rehearse in a cluster."
+            )
 
 
 def _had_work_at(facts: StopFacts, moment: float) -> bool:

@@ -15,8 +15,10 @@ def sleep_needed(facts: StopFacts) -> int | None:
 
     If no request was lost and SIGKILL was not needed, that is the container's present sleep, or 0
     if it has none. Otherwise it is at least enough to outlast the time for which proxies still send
-    requests to a terminating pod. Return None if the test sent no requests, or if the container has
-    an exec or httpGet hook and no request was refused or left unread in a queue.
+    requests to a terminating pod. A sleep that must grow is raised to the plan's `least_sleep`.
+
+    Return None if the test sent no requests, or if the container has an exec or httpGet hook and no
+    request was refused or left unread in a queue.
     """
     if not facts.has_traffic:
         return None
@@ -35,7 +37,7 @@ def sleep_needed(facts: StopFacts) -> int | None:
         needed.append(math.ceil(facts.routing_delay + facts.latency + _EXIT_TAKES))
     if losses[Loss.QUEUED]:
         needed.append(math.ceil(_queue_empties_at(facts)) + _MARGIN)
-    return max(needed)
+    return max(*needed, facts.plan.least_sleep) if max(needed) > present else present
 
 
 def _queue_empties_at(facts: StopFacts) -> float:

@@ -13,6 +13,7 @@ from lameduck.images.inspector import ImageInspector, files_in_engine
 from lameduck.model.actions import HttpGetAction
 from lameduck.model.errors import LameduckError
 from lameduck.model.findings import ObjectRef
+from lameduck.model.grace import DEFAULT_ROUTING_DELAY
 from lameduck.model.stop import PodLifecycle
 from lameduck.model.words import listing
 from lameduck.rehearse.plan import DEFAULT_START_TIMEOUT, IMAGE, RehearsalPlan
@@ -22,6 +23,7 @@ from lameduck.rehearse.traffic.target import FOUND_LATER, GRPC_HEALTH, Statuses,
 from lameduck.rehearse.traffic.tls import Tls
 from lameduck.workload import ports
 from lameduck.workload.container import Container
+from lameduck.workload.routing_delays import load_balancer_delay, sleep_that_check_advises
 from lameduck.workload.sandbox import sandbox_spec_of
 from lameduck.workload.sandbox_data import Overrides
 from lameduck.workload.selection import SelectedWorkload, refusing_misshapen, workload_of_image
@@ -41,7 +43,8 @@ def plan_for_manifest(
 
     If the user gave no URL, a request is guessed, but in two cases none is sent. One is that the
     pod has no port. The other is that the manifests have Services, none selects this pod, and the
-    user gave no --port.
+    user gave no --port. Behind a known cloud load balancer, the default routing delay gives way to
+    that load balancer's.
     """
     workload = selected.workload
     traffic = base.traffic
@@ -52,6 +55,10 @@ def plan_for_manifest(
         is_unrouted = not workload.exposures and workload.inventory.of_kind("Service")
         if traffic and traffic.is_guessed and is_unrouted and not overrides.port:
             traffic = None
+        routing_delay = traffic.routing_delay if traffic else 0.0
+        if traffic and routing_delay == DEFAULT_ROUTING_DELAY:
+            longer = max(routing_delay, load_balancer_delay(workload))
+            traffic = replace(traffic, routing_delay=longer)
         allowed = max(ports.time_to_start(each.at) for each in workload.containers)
         return replace(
             base,
@@ -62,6 +69,7 @@ def plan_for_manifest(
             sandbox_spec=sandbox_spec_of(workload, overrides, main.name),
             workload=workload.manifest.ref,
             places={each.name: ports.file_and_line(each.at) for each in workload.containers},
+            least_sleep=sleep_that_check_advises(workload, routing_delay),
         )
 
 

@@ -77,7 +77,8 @@ class BuiltImage:
         else:
             proposal.advice = _NO_PORT
         if service and service.health_path:
-            proposal.settings["url"] = service.health_path
+            # A health check may fail on purpose during a stop, so it cannot be the traffic.
+            proposal.settings["ready-path"] = service.health_path
         if service:
             proposal.variables = service.variables
             if command := _words(service.command):

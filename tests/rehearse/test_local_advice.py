@@ -1,0 +1,104 @@
+"""The verdict and the advice for made-up stops on this machine."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from lameduck.engines.container import ContainerSnapshot, Exit, HookExit, Isolation, Process
+from lameduck.manifests.loading import load_objects
+from lameduck.manifests.source import Origin
+from lameduck.model.actions import ExecAction
+from lameduck.model.stop import ContainerLifecycle, PodLifecycle, stop_times
+from lameduck.rehearse.diagnosis import diagnose
+from lameduck.rehearse.manifest.fixes import with_fixes
+from lameduck.rehearse.manifest.planning import plan_for_manifest
+from lameduck.rehearse.observation import Observation, ObservedStop
+from lameduck.rehearse.plan import RehearsalPlan
+from lameduck.rehearse.result import RehearsalReport
+from lameduck.rehearse.traffic.generator import TrafficLog
+from lameduck.rehearse.traffic.pacing import Pace
+from lameduck.rehearse.traffic.plan import TrafficPlan
+from lameduck.rehearse.traffic.request import Request, RequestOutcome
+from lameduck.rehearse.traffic.target import parse_url
+from lameduck.workload.cluster import ClusterFacts
+from lameduck.workload.sandbox_data import Overrides
+from lameduck.workload.selection import SelectedWorkload
+from tests.support.cli import in_process
+from tests.support.cluster import workload
+from tests.support.pods import pod_of
+from tests.support.routes import service
+
+EXITS = ObservedStop(stop_times(30), None, False, 0.0, None, Exit(0.4, 0, None))
+IS_KILLED = ObservedStop(stop_times(30), None, False, 0.0, 30.0, Exit(30.0, 137, "SIGKILL"))
+WARM_UP = Request(-2, -1.5, RequestOutcome.OK, 200)
+ALB = {"metadata": {"name": "web", "annotations": {"alb.ingress.kubernetes.io/target-type": "ip"}}}
+GKE = {
+    "metadata": {"name": "web", "annotations": {"cloud.google.com/l4-rbs": "enabled"}},
+    "spec": service("web", type="LoadBalancer", externalTrafficPolicy="Local")["spec"],
+}
+
+
+def result_of(plan, stop, *requests, program="app", isolation=Isolation.CONTAINER):
+    process = Process(1, 0, (program,), frozenset({"SIGTERM", "SIGINT"}))
+    snapshots = [ContainerSnapshot(-1, (process,), frozenset(), frozenset())]
+    log = TrafficLog([WARM_UP, *requests], 0, 0.5, 2, Pace()) if plan.traffic else None
+    return diagnose(Observation(plan, isolation, "", -5, snapshots, stop, log))
+
+
+def planned(service_fields, routing_delay=1.0):
+    """Return a Deployment with no preStop hook and its Service, as selected, and their plan."""
+    app = {"name": "app", "image": "shop/web", "ports": [{"containerPort": 8080}]}
+    objects = [workload(pod_of(app), 2), service("web") | service_fields]
+    selected = SelectedWorkload(load_objects("test", Origin.FILE, objects), 0, ClusterFacts())
+    traffic = TrafficPlan(parse_url("/slow"), routing_delay=routing_delay)
+    base = RehearsalPlan(PodLifecycle(()), traffic)
+    return objects, selected, plan_for_manifest(selected, base, Overrides())
+
+
+@pytest.mark.parametrize(("fields", "is_plain"), [({}, True), (ALB, False), (GKE, False)])
+def test_a_pod_s_fix_has_the_sleep_that_check_advises(fields, is_plain):
+    objects, selected, plan = planned(fields)
+    run = result_of(plan, EXITS, Request(0.5, 0.501, RequestOutcome.REFUSED))
+    fixed, _ = with_fixes(selected, RehearsalReport((run,)))
+    sleep = fixed.workload.containers[0].hook.analysis.least
+    assert (sleep == 5, plan.traffic.routing_delay == 1) == (is_plain, is_plain)
+    checked = in_process("check", "-", stdin="\n---\n".join(map(json.dumps, objects)))
+    for advice in (checked.said, run.findings[0].cure):
+        assert f"sleep: {{seconds: {sleep:g}}}" in advice
+
+
+def test_a_routing_delay_that_the_user_gives_is_kept_behind_a_load_balancer():
+    assert planned(ALB, routing_delay=3)[2].traffic.routing_delay == 3
+
+
+@pytest.mark.parametrize(
+    ("clients", "rule", "signal"),
+    [
+        (None, "drain-exceeds-grace", "SIGTERM"),
+        ([Request(-0.1, 0.4, RequestOutcome.OK)], "hangs-after-drain", "SIGTERM"),
+        ([Request(-0.1, 30.1, RequestOutcome.RESET)], "drain-exceeds-grace", "SIGTERM"),
+        ([Request(-0.1, 30.1, RequestOutcome.OK, held=True)], "wrong-stop-signal", "SIGINT"),
+    ],
+)
+def test_a_server_is_said_to_wait_for_idle_clients_only_if_it_had_one(clients, rule, signal):
+    traffic = clients and TrafficPlan(parse_url("tcp://127.0.0.1:5432"))
+    plan = RehearsalPlan(PodLifecycle((ContainerLifecycle("db"),)), traffic)
+    run = result_of(plan, IS_KILLED, *(clients or ()), program="postgres")
+    assert [each.rule for each in run.findings] == [rule]
+    assert run.recommendation.stop_signal == signal
+
+
+@pytest.mark.parametrize(
+    ("script", "isolation", "verdict"),
+    [
+        ("sleep 600 &", Isolation.CONTAINER, "inconclusive"),
+        ("sleep 600 >/dev/null 2>&1 &", Isolation.CONTAINER, "clean"),
+        ("sleep 0.1 &", Isolation.PID_NAMESPACE, "clean"),
+    ],
+)
+def test_an_engine_cannot_clear_a_hook_whose_job_containerd_waits_for(script, isolation, verdict):
+    app = ContainerLifecycle("app", pre_stop=ExecAction(("sh", "-c", script)))
+    stop = replace(EXITS, hook=HookExit(0.0, 0))
+    run = result_of(RehearsalPlan(PodLifecycle((app,))), stop, isolation=isolation)
+    assert run.verdict == verdict
