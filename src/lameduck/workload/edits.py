@@ -164,8 +164,9 @@ def sleep_in(
     """Return a fix that gives these containers a preStop sleep, or None if that cannot be done.
 
     It cannot if one has a hook that does more than sleep, or if the platform or the image does not
-    allow it. The result is also None if all of them sleep that long already. Unless `keep_grace` is
-    set, the fix also lengthens the grace period to allow for the sleep.
+    allow it. The result is also None if all of them sleep that long already. The fix also lengthens
+    the grace period by as much as the sleep adds. With `keep_grace`, it does so only if the sleep
+    does not fit, and only as far as the containers need in order to stop after it.
     """
     native = workload.cluster.has(SLEEP_ACTION_SINCE)
     if workload.hooks_are_rejected or not workload.grace_is_known or workload.spec_grace == 0:
@@ -189,7 +190,8 @@ def sleep_in(
             safe &= native or hook is not None or container.image.sh is not None
         else:
             return None
-    grace = math.ceil(workload.grace + (0 if keep_grace else added))
+    lacking = _lacking_beside_sleep(workload, containers, seconds) if keep_grace else math.inf
+    grace = math.ceil(workload.grace + min(added, lacking))
     cap = workload.timeline.cap
     if cap and grace > cap[1]:
         grace = math.ceil(max(workload.grace, cap[1]))
@@ -197,6 +199,16 @@ def sleep_in(
         edits.append(Edit(workload.grace_field, grace))
     fix = Fix(tuple(edits), safe)
     return fix if edits and seconds < grace and not fix.would_be_rejected else None
+
+
+def _lacking_beside_sleep(
+    workload: Workload, sleepers: Collection[Container], seconds: int
+) -> float:
+    """Return the seconds that a sleep and the stop after it lack, or 0 if the sleep fits."""
+    if seconds + TIME_TO_EXIT <= workload.grace:
+        return 0
+    drains = (timing.needs_after_hook for each, timing in workload.timings if each in sleepers)
+    return seconds + max(drains, default=0) + TIME_TO_EXIT - workload.grace
 
 
 def _cuts_a_drain(workload: Workload, sleepers: Collection[Container], seconds: int) -> bool:

@@ -97,9 +97,7 @@ def _declared(workload: Workload, container: Container, user: Container) -> Iter
     if workload.cluster.has(NATIVE_SIDECARS_SINCE) and (server is None or server.proxy):
         native = "Make it a native sidecar, which is stopped last: move it to `initContainers` "
         cure = f"{native}with `restartPolicy: Always`. Or {cure[0].lower()}{cure[1:]}"
-    fix = edits.sleep_in(
-        workload, [container], stays, keep_grace=stays + _TIME_TO_DRAIN <= workload.grace
-    )
+    fix = edits.sleep_in(workload, [container], stays, keep_grace=True)
     yield Violation(
         container.at["name"],
         f"{container.name} is an ordinary container and stops {when}, while {user.name}, which "
