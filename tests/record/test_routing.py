@@ -13,9 +13,11 @@ from lameduck.check.ignores import Ignore
 from lameduck.check.runner import RuleRunner
 from lameduck.controller.events import of_termination
 from lameduck.kube import resources
-from lameduck.kube.watching import ListPhase
+from lameduck.kube.objects import Meta, Object
+from lameduck.kube.watching import ListPhase, WatchEvent
 from lameduck.manifests.loading import load_objects
 from lameduck.manifests.source import Origin
+from lameduck.model.annotations import AUTO_FIX
 from lameduck.model.errors import LameduckError
 from lameduck.record.related import RELATED
 from lameduck.record.related_listing import RelatedLister
@@ -371,9 +373,11 @@ def test_a_misshapen_route_or_annotation_hides_nothing():
     assert outcome(judged(stop_of(), service(), owner, route)) == TOO_SOON
 
 
-def guarded(lines, *objects, labels=fixed_pods.OPTED_IN, **guard):
+def guarded(lines, *objects, labels=fixed_pods.OPTED_IN, deployments=(), **guard):
     """Return the findings on a stop in a namespace with these labels. `guard` is as installed."""
     replay = Replay()
+    for each in deployments:
+        replay.recorder.related.on_deployment(each)
     if not guard.pop("is_forbidden", False):
         found = {"configurations": [fixed_pods.configuration(**guard)]}
         replay.recorder.auto_fix = msgspec.convert(found, InstalledAutoFix)
@@ -407,6 +411,16 @@ def test_the_usual_cure_stays_where_a_new_pod_would_not_be_fixed(owner, pod, gua
     found = guarded(stop_of(container=pod), *objects, **guard)
     usual = judged(stop_of(container=pod), *objects)["findings"]
     assert [each["cure"] for each in found] == [each["cure"] for each in usual] != []
+
+
+def test_an_opt_out_that_is_only_a_label_on_the_deployment_gets_no_advice_to_restart():
+    for value, is_advised in (("disabled", False), ("enabled", True)):
+        updates = (
+            WatchEvent("MODIFIED", Object(Meta("web", "default", labels={AUTO_FIX: each})), b"")
+            for each in ("disabled", value)
+        )
+        (finding,) = guarded(stop_of(), service(), replica_set(), deployments=updates)
+        assert ("rollout restart" in finding["cure"]) == is_advised
 
 
 @pytest.mark.parametrize(("later", "rules"), [(5, []), (0, [CLOSED])])

@@ -91,6 +91,7 @@ def with_guard_advice(
     pod = msgspec.json.decode(evidence.raw)
     has, labels = PodFixes.on(pod), related.opted_in_to_auto_fix.get(meta.namespace)
     has_opted_out = why_left_alone(pod) or (evidence.scale and evidence.scale.has_opted_out)
+    has_opted_out = has_opted_out or workload_of(meta) in related.opted_out_of_auto_fix
     status, wanted = None, PodFixes()
     if labels is not None and not has_opted_out:
         status = replace(guards, namespaces={meta.namespace: labels}).status_in(

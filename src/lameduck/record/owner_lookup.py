@@ -57,15 +57,19 @@ class OwnerLookup:
         self._warned_of: set[str] = set()
         self._next_read = self._next_prune = 0.0
 
-    async def watch(self, query: Query) -> None:
+    async def watch(
+        self, query: Query, listener: Callable[[WatchUpdate[Object]], None] = lambda _: None
+    ) -> None:
         """Watch the workloads or Namespaces that match `query`, and cache the team that each names.
 
-        This runs until it is cancelled. If the watch cannot start, it returns and raises nothing.
+        `listener` is given each update too. This runs until it is cancelled. If the watch cannot
+        start, it returns and raises nothing.
         """
         with contextlib.suppress(LameduckError):
             async with contextlib.aclosing(Reflector(self._client, query, Object).run()) as updates:
                 async for update in updates:
                     self.on_update(query.resource, update, time.time())
+                    listener(update)
 
     def on_update(self, resource: Resource, update: WatchUpdate[Object], now: float) -> None:
         """Apply one update from a watch on workloads or Namespaces."""

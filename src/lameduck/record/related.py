@@ -14,7 +14,8 @@ from lameduck.kube import resources
 from lameduck.kube.objects import Meta, Object
 from lameduck.kube.resources import Resource
 from lameduck.kube.watching import DELETED, ListPhase, WatchEvent, WatchUpdate
-from lameduck.model.annotations import AUTO_FIX, ENABLED, ROUTING_DELAY
+from lameduck.model.annotations import AUTO_FIX, ENABLED, OPTS_OUT, ROUTING_DELAY
+from lameduck.model.findings import ObjectRef
 from lameduck.workload.services import services_behind_route
 
 RELATED = (
@@ -62,6 +63,17 @@ class RelatedObjects:
         """The labels of each Namespace that has the auto-fix guard's opt-in label, by its name."""
         self.unread: dict[str | None, set[Resource]] = {}
         """The resources that could not be listed in each namespace, or under None in any."""
+        self.opted_out_of_auto_fix: set[ObjectRef] = set()
+        """The Deployments that opt out of that guard by a label, which their ReplicaSets lack."""
+
+    def on_deployment(self, update: WatchUpdate[Object]) -> None:
+        """Apply one update from the watch on Deployments."""
+        if isinstance(update, WatchEvent):
+            meta = update.object.metadata
+            ref = ObjectRef(resources.DEPLOYMENTS.kind, meta.namespace, meta.name)
+            self.opted_out_of_auto_fix.discard(ref)
+            if update.type != DELETED and meta.labels.get(AUTO_FIX, "").lower() in OPTS_OUT:
+                self.opted_out_of_auto_fix.add(ref)
 
     def on_update(self, resource: Resource, update: WatchUpdate[RelatedObject], _: float) -> None:
         """Apply one update from the watch on `resource`."""

@@ -219,8 +219,9 @@ class Session:
         recorder, lookup, namespace = self.recorder, self.owner_lookup, self._scope.namespace
         for each in (resources.STATEFUL_SETS, resources.DAEMON_SETS, resources.NAMESPACES):
             self.listeners.setdefault(each.plural, []).append(partial(lookup.on_update, each))
+        deployments = Query(resources.DEPLOYMENTS, namespace)
         self._tasks.append(
-            asyncio.create_task(lookup.watch(Query(resources.DEPLOYMENTS, namespace)))
+            asyncio.create_task(lookup.watch(deployments, recorder.related.on_deployment))
         )
         for each in _OWNERS:
             await self._start(Query(each, namespace), PodSet, recorder.owners[each.kind].on_update)
