@@ -1,7 +1,9 @@
 """What the guards' webhooks share: failing open, starting again, the check, and readiness."""
 
 import asyncio
+import gc
 import json
+import threading
 from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock, patch
 
@@ -11,6 +13,7 @@ from lameduck.clock import Clock
 from lameduck.controller.server import Health
 from lameduck.guards.admission.review import AdmissionRequest, AdmissionResponse, review_of
 from lameduck.guards.admission.served import ServedGuard
+from lameduck.guards.admission.slow_checks import SlowChecks, is_slow_to_check
 from lameduck.guards.context import ActionResult, GuardContext
 from lameduck.guards.settings import AdmissionSettings, Replica
 from lameduck.kube.errors import ApiError
@@ -156,3 +159,35 @@ def test_a_ready_replica_stays_ready_while_one_guard_starts_again():
 def test_a_warning_is_one_line_that_the_api_server_passes_on():
     review = review_of("1", AdmissionResponse(warnings=["a\n\tb\x1b[0m\x85é"]))
     assert review["response"]["warnings"] == ["a b [0m é"]
+
+
+def test_a_refusal_keeps_its_lines_and_no_other_control_character():
+    review = review_of("1", AdmissionResponse("held for \x1b[2Jme\n  cure"))
+    assert review["response"]["status"]["message"] == "held for  [2Jme\n  cure"
+
+
+def test_slow_checks_that_time_out_do_not_pile_up_or_log_their_errors(caplog):
+    began, may_end = [], threading.Event()
+
+    def work():
+        began.append(threading.current_thread())
+        may_end.wait(120)
+        raise KeyError("hunter2")
+
+    async def scenario():
+        checks = SlowChecks()
+        for _ in range(5):
+            request = asyncio.create_task(checks.run(work))
+            await asyncio.sleep(0)
+            request.cancel()
+        may_end.set()
+        return await checks.run(lambda: "answered")
+
+    assert asyncio.run(scenario()) == "answered"
+    gc.collect(1)
+    assert (len(began), "hunter2" in caplog.text) == (1, False)
+
+
+def test_a_small_pod_with_many_containers_is_slow_to_check():
+    one = {"name": "a", "image": "a"}
+    assert [is_slow_to_check(json.dumps([one] * n).encode()) for n in (5, 50)] == [False, True]

@@ -96,6 +96,7 @@ BAD, GOOD = workload_running(FAULTY), workload_running(SOUND)
 IGNORED = with_metadata(BAD, annotations={"lameduck/ignore": "signal-swallowed"})
 OWNED = [{"kind": "App", "name": "a", "uid": "1", "controller": True}]
 ADDED = {"env": [{"name": "ADDED", "value": "by hand"}]}
+KEEPS_TWO = workload_running(SOUND, revisionHistoryLimit=2)
 
 
 def test_what_a_user_reads(snapshot):
@@ -120,6 +121,8 @@ def test_what_a_user_reads(snapshot):
             workload_running(FAULTY, container=ADDED), GOOD, [revision_of(BAD)], id="new variable"
         ),
         pytest.param(BAD, GOOD, [revision_of(BAD, "other")], id="another's revision"),
+        pytest.param(BAD, KEEPS_TWO, [revision_of(GOOD)] * 2, id="no revision is gone"),
+        pytest.param(BAD, GOOD, [revision_of(GOOD)] * 11, id="ten sound revisions"),
         pytest.param(
             workload_running(
                 FAULTY, container={"lifecycle": {"preStop": {"tcpSocket": {"port": 1}}}}
@@ -151,6 +154,13 @@ def test_a_new_error_is_refused_only_with_enforce(new, old, beside):
         ),
         pytest.param(BAD, None, [revision_of(BAD, None)], id="adopts its orphans"),
         pytest.param(BAD, workload_running(SOUND, revisionHistoryLimit=0), [], id="no revisions"),
+        pytest.param(BAD, KEEPS_TWO, [revision_of(GOOD)] * 3, id="a short history is full"),
+        pytest.param(
+            BAD,
+            GOOD,
+            [revision_of(workload_running(FAULTY, tag=2)), *[revision_of(GOOD)] * 10],
+            id="the oldest revision that is kept had it",
+        ),
         pytest.param(BAD | {"kind": "ReplicaSet"}, GOOD | {"kind": "ReplicaSet"}, [], id="nor it"),
         pytest.param(
             with_metadata(BAD, labels={"velero.io/restore-name": "a"}), None, [], id="restored"
@@ -263,10 +273,11 @@ def test_warnings_fit_the_api_servers_limits_and_count_what_does_not():
         {"command": ["sh", "-c", "\x1b[2J\u202eapp $(NAME) | tee /log"]},
         {"lifecycle": {"preStop": {"exec": {"command": ["sleep", "$(NAME)"]}}}},
         {"command": ["sh", "-c", "$(PROGRAM) --serve; echo done"]},
+        {"command": ["sh", "-c", "$(PIPE) --serve"]},
     ],
 )
 def test_no_answer_holds_an_environment_value_or_a_control_character(container):
-    values = {"NAME": "hunter2-canary", "PROGRAM": "/opt/$(NAME) -v"}
+    values = {"NAME": "hunter2-canary", "PROGRAM": "/opt/$(NAME) -v", "PIPE": "a.canary|b"}
     environment = {"env": [{"name": name, "value": value} for name, value in values.items()]}
     workload = workload_running(SOUND, container=container | environment)
     warned, refused = answer(workload, mode="warn"), answer(workload)
@@ -299,3 +310,51 @@ def test_a_bare_pod_that_only_sleeps_is_warned_of_and_not_refused():
     assert "error[signal-ignored]" in response["warnings"][0]
     assert not answer(pod(FAULTY))["allowed"]
     assert not answer(workload_running(["sleep", "3600"]))["allowed"]
+
+
+def test_a_pod_for_debugging_is_never_refused():
+    (app,) = BAD["spec"]["template"]["spec"]["containers"]
+    for containers in ([app | {"stdin": True}], [app, {"name": "debugger-x7k2p", "image": "a"}]):
+        pod = {"kind": "Pod", "metadata": {"name": "copy"}, "spec": {"containers": containers}}
+        response = answer(pod)
+        assert (response["allowed"], rules_of(response)) == (True, {"signal-swallowed"})
+
+
+@pytest.mark.parametrize("name", ["app", "renamed"])
+def test_an_error_that_a_fix_uncovers_is_not_refused(name):
+    hidden = workload_running(["sh", "-c", "cd /srv; python -m http.server; echo done"])
+    shown = workload_running(
+        ["sh", "-c", "cd /srv; exec python -m http.server"], container={"name": name}
+    )
+    assert "error[signal-swallowed]" in answer(hidden)["status"]["message"]
+    assert "error[signal-ignored]" in answer(shown, GOOD)["status"]["message"]
+    response = answer(shown, hidden)
+    assert (response["allowed"], rules_of(response)) == (True, {"signal-ignored"})
+    (app,) = (containers := shown["spec"]["template"]["spec"]["containers"])
+    containers.append(app | {"name": "second"})
+    assert "1 new error:\n\nerror[signal-ignored], container second" in str(
+        answer(shown, hidden)["status"]["message"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("script", "is_allowed"),
+    [
+        ("/hooks/stop.sh; sleep 60", True),
+        ("/hooks/stop.sh; sleep infinity", True),
+        (". /hooks/settings; sleep ${DELAY:-60}", True),
+        ("$STOP; sleep 60", True),
+        ("sleep 60", False),
+    ],
+)
+def test_a_hook_that_an_unread_config_map_may_end_is_not_refused(script, is_allowed):
+    container = {"lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", script]}}}}
+    container["volumeMounts"] = [{"name": "hooks", "mountPath": "/hooks/"}]
+    if "STOP" in script:
+        source = {"configMapKeyRef": {"name": "hooks", "key": "stop"}}
+        container["env"] = [{"name": "STOP", "valueFrom": source}]
+    workload = workload_running(SOUND, container=container)
+    volume = {"name": "hooks", "configMap": {"name": "hooks"}}
+    workload["spec"]["template"]["spec"]["volumes"] = [volume]
+    response = answer(workload)
+    assert (response["allowed"], "hook-" in str(response)) == (is_allowed, True)

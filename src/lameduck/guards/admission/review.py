@@ -92,8 +92,9 @@ def review_of(uid: str, answer: AdmissionResponse) -> dict[str, Any]:
     """Return the AdmissionReview that carries an answer to the request with this UID."""
     response: dict[str, Any] = {"uid": uid, "allowed": not answer.refusal}
     if answer.refusal:
-        details = {"causes": [{"reason": answer.cause, "message": answer.refusal}]}
-        response["status"] = {"code": answer.code, "message": answer.refusal, "details": details}
+        text = "\n".join(map(_printable, answer.refusal.split("\n")))
+        details = {"causes": [{"reason": answer.cause, "message": text}]}
+        response["status"] = {"code": answer.code, "message": text, "details": details}
     elif answer.patch:
         patch = base64.b64encode(msgspec.json.encode(answer.patch)).decode()
         response |= {"patchType": "JSONPatch", "patch": patch}
@@ -108,4 +109,8 @@ def as_one_line(text: str) -> str:
     The API server drops a warning that has one, and a terminal would obey one in a refusal.
     https://github.com/kubernetes/apimachinery/blob/v0.31.0/pkg/util/net/http.go
     """
-    return " ".join("".join(each if each.isprintable() else " " for each in text).split())
+    return " ".join(_printable(text).split())
+
+
+def _printable(text: str) -> str:
+    return "".join(each if each.isprintable() else " " for each in text)

@@ -28,8 +28,6 @@ class Change(Struct, frozen=True):
     new: Json
     old: Json | None = None
     """This is None if the object is being created."""
-    size: int = 0
-    """The length in bytes of the new object's JSON."""
 
     @property
     def ref(self) -> ObjectRef:
@@ -57,9 +55,7 @@ def change_in(request: AdmissionRequest) -> Change | None:
     old = part_of(request.old_object, Json)
     if old and _spec_less_scale(old) == _spec_less_scale(new):
         return None
-    return Change(
-        trimmed(resource, new), trimmed(resource, old) if old else None, len(request.object)
-    )
+    return Change(trimmed(resource, new), trimmed(resource, old) if old else None)
 
 
 def _spec_less_scale(found: Json) -> Json:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TypeVar
 
+import msgspec
 from msgspec.structs import replace
 
 from lameduck.check.auto_fix.installed import InstalledAutoFix, MutatingConfiguration
@@ -14,22 +15,21 @@ from lameduck.check.ignores import AnnotationPolicy
 from lameduck.check.runner import RuleRunner
 from lameduck.guards.admission.namespaces import OptedInNamespaces
 from lameduck.guards.admission.review import AdmissionRequest, AdmissionResponse
+from lameduck.guards.admission.slow_checks import SlowChecks, is_slow_to_check
 from lameduck.guards.context import Gauges, GuardContext
 from lameduck.guards.policy import messages
 from lameduck.guards.policy.change import Change, change_in
 from lameduck.guards.policy.findings import PolicyFindings, findings_of
-from lameduck.guards.policy.refusals import is_rollback, new_errors
+from lameduck.guards.policy.refusals import may_be_a_rollback, new_errors
 from lameduck.guards.policy.related import NamespaceReader
 from lameduck.kube import resources
 from lameduck.kube.client import Json
 from lameduck.kube.objects import Meta
 from lameduck.model.annotations import ENFORCE, POLICY, WARN
-from lameduck.threads import in_thread
 
 T = TypeVar("T")
 
 _DISCOVER_EVERY = 300.0
-_LARGE_BYTES = 64 << 10
 _SHARE_FOR_READING = 0.4
 """This share of the API server's timeout may be spent on reading the related objects."""
 _CAUSE = "LameduckPolicy"
@@ -51,7 +51,7 @@ class PolicyGuard:
         )
         self._namespaces = OptedInNamespaces(guard, POLICY, (WARN, ENFORCE))
         self._reader = NamespaceReader(guard.client)
-        self._running_rules = asyncio.Lock()
+        self._running_rules, self._slow_checks = asyncio.Lock(), SlowChecks()
         self.is_serving = False
         """Whether the guard has started, and so can answer the API server."""
 
@@ -142,7 +142,9 @@ class PolicyGuard:
         ]
         configurations = list(self._auto_fix.objects.values()) if self._auto_fix else []
         auto_fix = InstalledAutoFix(configurations, {namespace.name: namespace.labels})
-        found = await self._in_turn(findings_of, change, objects, runner, auto_fix)
+        found = await self._in_turn(
+            partial(findings_of, change, objects, runner, auto_fix), change, objects
+        )
         if related is None:
             return replace(found, problems=[*found.problems, messages.CHECKED_ALONE])
         return found
@@ -151,22 +153,23 @@ class PolicyGuard:
         self, change: Change, faults: Sequence[Fault], runner: RuleRunner
     ) -> list[Fault]:
         """Return the errors for which the change is refused, which a rollback never has."""
-        if not (errors := await self._in_turn(new_errors, change, faults, runner)):
+        if not (errors := await self._in_turn(partial(new_errors, change, faults, runner), change)):
             return []
         earlier = await self._reader.earlier_templates(change.new)
-        return [] if await self._in_turn(is_rollback, change, errors, earlier, runner) else errors
+        work = partial(may_be_a_rollback, change, errors, earlier, runner)
+        return [] if await self._in_turn(work, change, earlier) else errors
 
-    async def _in_turn(self, work: Callable[..., T], change: Change, *arguments: object) -> T:
-        """Call `work`, which runs the rules on a change, without holding up the other webhooks.
+    async def _in_turn(self, work: Callable[[], T], *objects: object) -> T:
+        """Call `work`, which runs the rules on `objects`, without holding up the other webhooks.
 
-        A usual object takes a few milliseconds, so it is enough to take one in each turn of the
-        event loop. Only a large one gets a thread, since a busy thread slows every socket call.
+        Usual objects take a few milliseconds, so it is enough to check one request's in each turn
+        of the event loop.
         """
+        if is_slow_to_check(msgspec.json.encode(objects)):
+            return await self._slow_checks.run(work)
         async with self._running_rules:
-            if change.size > _LARGE_BYTES:
-                return await in_thread(partial(work, change, *arguments))
             await asyncio.sleep(0)
-            return work(change, *arguments)
+            return work()
 
     def _count(self, change: Change, found: PolicyFindings, errors: Sequence[Fault]) -> None:
         recorder, what = self._guard.recorder, f"{change.ref} in {change.ref.namespace}"

@@ -72,6 +72,10 @@ def refusal_for(about: ObjectRef, errors: Sequence[Fault], *, obeys_annotations:
         )
     else:
         parts.append("Only an `ignore` in the config of lameduck's chart can accept this as it is.")
+    parts.append(
+        "If this is a rollback that cannot wait, run "
+        f"`kubectl label --overwrite namespace {about.namespace} {POLICY}=warn`, and try again."
+    )
     return "\n\n".join(parts)
 
 

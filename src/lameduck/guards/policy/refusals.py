@@ -4,7 +4,8 @@ Each template is judged with no other object in view. So no refusal rests on a S
 an autoscaler, which the same apply may create or change a moment later.
 """
 
-from collections import Counter
+import posixpath
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,6 +22,10 @@ from lameduck.workload.revisions import REVISIONS_OF
 
 _RESTORED_BY_VELERO = "velero.io/restore-name"
 _IGNORES_THE_SIGNAL = "signal-ignored"
+_ABOUT_A_HOOKS_LENGTH = ("hook-exceeds-grace", "hook-unbounded", "hook-waits-for-pid1")
+_UNREAD_VOLUMES = frozenset(("configMap", "secret", "projected"))
+_DEFAULT_HISTORY = 10
+"""This is the default of `revisionHistoryLimit`, and of Helm's `--history-max`."""
 
 _ErrorKey = tuple[str, str | None]
 
@@ -32,38 +37,83 @@ def new_errors(change: Change, faults: Sequence[Fault], runner: RuleRunner) -> l
     there is no revision history to check. That covers a restore by Velero, and an update of a
     CronJob, a ReplicaSet, or a workload that keeps no revisions.
 
-    For a bare Pod, the error that it ignores its stop signal is left out, since debugging pods and
-    CI agents often run `sleep`.
+    It is also empty for a Pod that is made for debugging. For any other bare Pod, the error that it
+    ignores its stop signal is left out, since CI agents often run `sleep`. So is an error about a
+    hook's length, if a ConfigMap or a Secret has a say in what that hook does.
     """
     errors = [e for e in faults if e.level is Severity.ERROR and e.manifest.ref == change.ref]
     if change.ref.kind == "Pod":
+        if any(map(_is_for_debugging, _containers_in(change.new).values())):
+            return []
         errors = [each for each in errors if each.rule.id != _IGNORES_THE_SIGNAL]
     if not (errors and change.is_of_a_workload) or _may_be_an_unseen_rollback(change):
         return []
     certain = _errors_in(change.new, runner)
-    errors = [each for each in errors if (each.rule.id, each.container) in certain]
+    errors = [e for e in errors if (e.rule.id, e.container) in certain and not _is_half_read(e)]
     return _not_in(pod_template_of(change.old), errors, change, runner) if change.old else errors
 
 
-def is_rollback(
+def may_be_a_rollback(
     change: Change, errors: Sequence[Fault], earlier: Sequence[Json], runner: RuleRunner
 ) -> bool:
-    """Return whether a change restores an earlier pod template that had all of `errors` too.
+    """Return whether a change may restore an earlier pod template that had all of `errors` too.
 
-    `earlier` has the templates of the workload's past revisions. Only the pod specs are compared,
-    since a template's labels and annotations record restarts, hashes and versions of charts.
+    `earlier` has the templates of the workload's revisions, including the current one. Only the pod
+    specs are compared, since a template's labels and annotations record restarts, hashes and
+    versions of charts.
+
+    Once a workload has as many revisions as it keeps, the one that is restored may be gone. It is
+    then enough that any of the others had the errors, or that fewer than the usual 10 are kept.
     """
     spec = pod_template_of(change.new).get("spec")
     current = pod_template_of(change.old).get("spec") if change.old else None
-    restored = (each for each in earlier if _restores(spec, each.get("spec"), current))
-    return any(not _not_in(each, errors, change, runner) for each in restored)
+    if not change.old or len(earlier) <= _revisions_kept(change.old):
+        earlier = [each for each in earlier if _restores(spec, each.get("spec"), current)]
+    elif _revisions_kept(change.old) < _DEFAULT_HISTORY:
+        return True
+    return any(not _not_in(each, errors, change, runner) for each in earlier)
+
+
+def _is_for_debugging(container: Json) -> bool:
+    # `kubectl debug --copy-to` copies a running pod with all its errors, and does not mark it.
+    return bool(container.get("stdin")) or container.get("name", "").startswith("debugger-")
+
+
+def _revisions_kept(workload: Json) -> int:
+    limit = workload.get("spec", {}).get("revisionHistoryLimit")
+    return limit if isinstance(limit, int) else _DEFAULT_HISTORY
+
+
+def _is_half_read(fault: Fault) -> bool:
+    """Return whether a fault is about the length of a hook that uses a ConfigMap or a Secret.
+
+    The guard reads neither, and a script in one may stop the program, which ends the hook.
+    """
+    if fault.rule.id not in _ABOUT_A_HOOKS_LENGTH:
+        return False
+    template = pod_template_of(fault.manifest.data)
+    container = _containers_in(template)[fault.container]
+    hook = str(container["lifecycle"]["preStop"])
+    if "$" in hook and re.search("configMap(Key)?Ref|secret(Key)?Ref", str(container)):
+        return True
+    volumes = template["spec"].get("volumes") or ()
+    unread = {each.get("name") for each in volumes if not _UNREAD_VOLUMES.isdisjoint(each)}
+    mounts = (each for each in container.get("volumeMounts") or () if each.get("name") in unread)
+    # The hook may name a file by a relative path, or leave it to be found on the PATH.
+    words = re.findall(r"[\w.-]+", f"{hook} {container.get('workingDir')}")
+    return any(posixpath.basename(e.get("mountPath", "").rstrip("/")) in words for e in mounts)
+
+
+def _containers_in(template: Json) -> dict[str | None, Json]:
+    spec = template.get("spec") or {}
+    groups = (spec.get(each) or () for each in ("containers", "initContainers"))
+    return {each.get("name"): each for group in groups for each in group}
 
 
 def _may_be_an_unseen_rollback(change: Change) -> bool:
     if not change.old:
         return _RESTORED_BY_VELERO in change.new["metadata"].get("labels", {})
-    keeps_none = change.old["spec"].get("revisionHistoryLimit") == 0
-    return keeps_none or change.ref.kind not in REVISIONS_OF
+    return _revisions_kept(change.old) == 0 or change.ref.kind not in REVISIONS_OF
 
 
 def _not_in(
@@ -71,19 +121,23 @@ def _not_in(
 ) -> list[Fault]:
     """Return the errors that the workload would not have with this other pod template.
 
-    An error that was ignored there was still there, and so was one whose container is renamed.
+    An error that was ignored there was still there. No error is new in a container that has lost
+    another, since one fault can hide the next, and a step towards a fix must not be refused. That
+    covers a faulty container that has been renamed, too.
     """
-    other = with_pod_template(_without_ignores(change.new), _without_ignores(template))
-    known = _errors_in(other, replace(runner, ignores=()))
-    spec = pod_template_of(change.new)["spec"]
-    names = {e["name"] for group in ("containers", "initContainers") for e in spec.get(group, ())}
-    renamed = Counter(rule for rule, container in known if container and container not in names)
-    new = []
-    for each in (each for each in errors if (each.rule.id, each.container) not in known):
-        renamed[each.rule.id] -= 1
-        if renamed[each.rule.id] < 0:
-            new.append(each)
-    return new
+    unignored, runner = _without_ignores(change.new), replace(runner, ignores=())
+    now = pod_template_of(change.new)
+    before, after = (
+        _errors_in(with_pod_template(unignored, _without_ignores(each)), runner)
+        for each in (template, now)
+    )
+    mended = {container for _, container in before - after}
+    new = [e for e in errors if (e.rule.id, e.container) not in before]
+    new = [each for each in new if each.container not in mended]
+    gone = mended - {None} - _containers_in(now).keys()
+    added = dict.fromkeys(e.container for e in new if e.container not in _containers_in(template))
+    renamed = list(filter(None, added))[: len(gone)]
+    return [each for each in new if each.container not in renamed]
 
 
 def _errors_in(workload: Json, runner: RuleRunner) -> set[_ErrorKey]:

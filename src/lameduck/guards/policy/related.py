@@ -214,8 +214,13 @@ class NamespaceReader:
         """Call `read`, unless a read with this key is under way, and return its result."""
         if key not in self._reading:
             self._reading[key] = asyncio.ensure_future(read())
-            self._reading[key].add_done_callback(lambda _: self._reading.pop(key))
+            self._reading[key].add_done_callback(partial(self._on_read, key))
         return asyncio.shield(self._reading[key])
+
+    def _on_read(self, key: Hashable, read: asyncio.Future[Any]) -> None:
+        del self._reading[key]
+        if not read.cancelled():
+            read.exception()  # If every caller has given up, asyncio would log it as a traceback.
 
 
 def _claim_names(workload: Json) -> list[str]:

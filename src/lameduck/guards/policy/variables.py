@@ -1,6 +1,5 @@
 """Keep the policy guard from quoting a container's environment variables."""
 
-import posixpath
 import re
 
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from lameduck.kube.client import Json
 
 _CONTAINERS = ("containers", "initContainers")
 _SHORTEST_VALUE = 4
+_PARTS = (r"\S+", r"[^\s/]+", r"[\w+-]+", r"\w+")
 
 
 def _code_of(container: Json) -> str:
@@ -31,9 +31,8 @@ def without_values(fault: Fault) -> Fault:
         given = {each["name"]: each.get("value", "") for each in container.get("env", ())}
         # One variable may be defined by another.
         for name in re.findall(r"\$[({]?(\w+)", " ".join((code, *given.values()))):
-            words = (
-                e for word in given.get(name, "").split() for e in (word, posixpath.basename(word))
-            )
+            # A message may quote only a part of a value, such as a program's name with no suffix.
+            words = (e for part in _PARTS for e in re.findall(part, given.get(name, "")))
             names |= {e: name for e in words if len(e) >= _SHORTEST_VALUE and e not in code}
     if not names:
         return fault

@@ -1,0 +1,49 @@
+"""Run the rules on a large object in a thread, so that the other admission requests are answered.
+
+A usual object takes a few milliseconds, and is checked in the event loop, since a busy thread slows
+every socket call.
+"""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from lameduck.threads import in_thread
+
+T = TypeVar("T")
+
+_MOST_BYTES, _MOST_CONTAINERS = 64 << 10, 20
+
+
+def is_slow_to_check(objects: bytes) -> bool:
+    """Return whether the JSON of some objects is too much to run the rules on in the event loop.
+
+    Containers are counted too, since a rule compares each container of a pod with every other.
+    """
+    return len(objects) > _MOST_BYTES or objects.count(b'"image":') > _MOST_CONTAINERS
+
+
+class SlowChecks:
+    """Runs slow calls in a thread, one at a time."""
+
+    def __init__(self) -> None:
+        self._running = asyncio.Lock()
+
+    async def run(self, work: Callable[[], T]) -> T:
+        """Call `work` in a thread once the earlier calls have ended, and return its result.
+
+        If the caller is cancelled while it waits for its turn, `work` is never called. A call that
+        has begun cannot be stopped, and keeps the next one waiting until it ends.
+        """
+        await self._running.acquire()
+        try:
+            call = in_thread(work)
+        except RuntimeError:
+            self._running.release()  # No thread could be started.
+            raise
+        call.add_done_callback(self._on_end)
+        return await asyncio.shield(call)
+
+    def _on_end(self, call: asyncio.Future[Any]) -> None:
+        self._running.release()
+        call.exception()  # If nobody reads it, asyncio logs its text, which may quote a secret.
