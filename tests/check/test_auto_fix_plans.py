@@ -24,6 +24,7 @@ GKE_SPOT = {"nodeSelector": {"cloud.google.com/gke-spot": "true"}}
 VIRTUAL = {"tolerations": [{"key": "virtual-kubelet.io/provider", "operator": "Exists"}]}
 ALB = {"alb.ingress.kubernetes.io/target-type": "ip"}
 CELERY = {"command": ["celery", "worker"]}
+UNREAD = {"command": ["gunicorn", "--graceful-timeout=$(FROM_A_CONFIG_MAP)"]}
 
 
 def workload_of(*objects):
@@ -98,6 +99,12 @@ CASES = {
     ),
     "a proxy that the app calls": (deployment(SQL_PROXY), ({"web": 5, "sql": 10}, 35)),
     "a proxy that a slow app calls": (drains("45s", SQL_PROXY), ({"web": 5, "sql": 55}, 65)),
+    "a proxy whose sleep does not fit": (
+        drains("20s", SQL_PROXY, hook=5, grace=32),
+        ({"sql": 30}, 35),
+    ),
+    "an unread drain time at a platform's cap": (deployment(pod=GKE_SPOT, **UNREAD), NOTHING),
+    "an unread drain time with no cap": (deployment(**UNREAD), USUAL),
     "bystanders": (
         deployment(container("stats", "prom/statsd-exporter:v1"), container("jobs", **CELERY)),
         USUAL,
@@ -241,6 +248,23 @@ def test_an_earlier_sleep_goes_if_it_would_now_keep_the_pod_from_starting(change
     once = fixed(deployment(), service())
     once["spec"]["template"]["spec"] |= change
     assert not plan(once, service()).fixes.sleeps
+
+
+@pytest.mark.parametrize(("grace", "sleeps"), [(30, {"web": 20}), (20, {}), (10, {})])
+def test_a_grace_period_that_another_webhook_has_cut_is_not_raised_again(grace, sleeps):
+    related = (service(), ingress("alb", ALB))
+    once = fixed(deployment(), *related)
+    once["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = grace
+    assert brief(plan(once, *related)) == (sleeps, None)
+
+
+@pytest.mark.parametrize("other", [{"name": "web", "image": "a"}, {"name": "a"}, {"image": "a"}])
+def test_a_pod_that_the_api_server_has_yet_to_refuse_gets_nothing(other):
+    pod = new_pod_of(workload_of(deployment(), service()))
+    nameless = replace(pod, owner=None, workload=replace(pod.workload, kind="Pod", name=""))
+    assert brief(plan_for_pod(nameless, AutoFixSettings())) == NOTHING
+    pod.template["spec"]["containers"].insert(0, other)
+    assert brief(plan_for_pod(pod, AutoFixSettings())) == NOTHING
 
 
 def test_a_forged_annotation_shortens_nothing():

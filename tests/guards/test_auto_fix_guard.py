@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import asynccontextmanager, suppress
 from types import SimpleNamespace
+from unittest.mock import AsyncMock
 
 import msgspec
 import pytest
@@ -15,6 +16,7 @@ from lameduck.guards.auto_fix import related_cache
 from lameduck.guards.auto_fix.guard import AutoFixGuard
 from lameduck.kube.client import Client
 from lameduck.kube.config import ConfigOverrides, target_of
+from lameduck.model.errors import LameduckError
 from lameduck.record.store import ClusterName, Store
 from tests.support.chart import AUTO_FIX, template
 from tests.support.cluster import workload
@@ -97,7 +99,6 @@ def test_a_new_workloads_pod_waits_for_the_service_and_the_route_that_follow(
     control_plane, guarding, monkeypatch
 ):
     monkeypatch.setattr(related_cache, "_NEW_FOR", 600)
-    monkeypatch.setattr(related_cache, "_READ_WITHIN", 600)
     control_plane.apply(idle("StatefulSet"))
     slow = ((RouteKind.INGRESS_CLASS, "slow", 12),)
     backend = {"service": {"name": "web", "port": {"number": 80}}}
@@ -137,6 +138,23 @@ def test_the_plan_follows_changes_to_the_owner_and_its_autoscaler(control_plane,
             for pod in (static, full, web(restartPolicy="Never"), {"spec": {}}, {}):
                 assert await guard.changes(pod) == {}
             assert await guard.changes(web(), "kube-system") == {}
+
+    asyncio.run(scenario())
+
+
+def test_an_opt_out_on_a_bare_replica_set_counts_and_an_unread_one_is_not_overruled(
+    control_plane, guarding, monkeypatch
+):
+    opted_out = idle("Deployment", labels={"lameduck/auto-fix": "disabled"})
+    control_plane.apply(service(), opted_out | {"kind": "ReplicaSet"})
+
+    async def scenario():
+        async with guarding() as guard:
+            assert await guard.changes(web("ReplicaSet")) == {}
+            assert await guard.changes(web("DaemonSet")) == USUAL
+            monkeypatch.setattr(guard.client, "get", AsyncMock(side_effect=LameduckError("busy")))
+            with pytest.raises(LameduckError, match="busy"):
+                await guard.changes(web("Deployment"))
 
     asyncio.run(scenario())
 

@@ -55,11 +55,19 @@ def sleeps_in(pod):
     return {each["container"]: each["seconds"] for each in said.get("sleeps", ())}
 
 
+_DRY_CREATE = ("create", "--dry-run=server", "--output=json", "--filename=-")
+_CHANGES = {
+    "meshed": ("containers/0", container("istio-proxy", "envoyproxy/envoy:v1.30")),
+    "hooked": ("containers/0/lifecycle/preStop/httpGet", {"port": 80}),
+    "hurried": (GRACE, 5),
+}
+
+
 class _Injector(BaseHTTPRequestHandler):
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["request"]
-        proxy = container("istio-proxy", "envoyproxy/envoy:v1.30")
-        patch = json.dumps([{"op": "add", "path": "/spec/containers/0", "value": proxy}])
+        path, value = _CHANGES[request["object"]["metadata"]["name"]]
+        patch = json.dumps([{"op": "add", "path": f"/spec/{path}", "value": value}])
         response = {"uid": request["uid"], "allowed": True, "patchType": "JSONPatch"}
         response["patch"] = base64.b64encode(patch.encode()).decode()
         review = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
@@ -75,8 +83,8 @@ class _Injector(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def mesh_injector(cluster):
-    """A webhook that is called after the guard's, and puts a proxy before a pod's containers."""
+def later_webhook(cluster):
+    """A webhook that is called after the guard's, and changes a pod as its name says."""
     tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     AUTHORITY.issue_cert("127.0.0.1").configure_cert(tls)
     with ThreadingHTTPServer(("127.0.0.1", 0), _Injector) as server:
@@ -159,10 +167,22 @@ def test_pods_are_fixed_while_the_controller_runs_and_start_when_it_does_not(rel
     ]
     assert sleeps_in(admitted(cluster, server_pod("a", balanced="yes"))) == {"web": 25}
     if tools.HAS_SLEEP_ACTION:
-        with mesh_injector(cluster):
-            meshed = server_pod("a", plain="yes", mesh="yes")
+        with later_webhook(cluster):
+            meshed, hooked, hurried = (server_pod(e, plain="yes", mesh="yes") for e in _CHANGES)
             both = {"web": 6, "istio-proxy": 6}
             wait_until(lambda: sleeps_in(cluster.dry_create(meshed)) == both, 120, 0.2)
+
+            def comes_to_have(pod, handlers, grace):
+                def has_them():
+                    done = cluster.attempt(*_DRY_CREATE, stdin=json.dumps(pod))
+                    spec = json.loads(done.stdout)["spec"] if done.returncode == 0 else None
+                    hook = spec and spec["containers"][0].get("lifecycle", {}).get("preStop", {})
+                    return spec and (list(hook), spec[GRACE]) == (handlers, grace)
+
+                wait_until(has_them, 120, 0.2)
+
+            comes_to_have(hooked, ["httpGet"], 36)
+            comes_to_have(hurried, [], 5)
 
     def assert_starts_unfixed(name):
         cluster.start(server_pod(name, plain="yes"))

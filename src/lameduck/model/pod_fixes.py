@@ -60,16 +60,24 @@ class PodFixes(Struct, frozen=True, omit_defaults=True):
         return bool(self.sleeps or self.grace)
 
     @classmethod
+    def claimed_by(cls, pod: _Json) -> "PodFixes":
+        """Return all that a pod's `lameduck/auto-fixed` annotation says, whether true or not.
+
+        A malformed annotation says nothing.
+        """
+        text = ((pod.get("metadata") or {}).get("annotations") or {}).get(AUTO_FIXED)
+        try:
+            return msgspec.json.decode(text, type=cls) if isinstance(text, str) else cls()
+        except (msgspec.DecodeError, RecursionError, UnicodeError):
+            return cls()
+
+    @classmethod
     def on(cls, pod: _Json) -> "PodFixes":
         """Return the changes that a pod's `lameduck/auto-fixed` annotation reports.
 
         A change that the spec does not show is left out, and a malformed annotation reports none.
         """
-        text = ((pod.get("metadata") or {}).get("annotations") or {}).get(AUTO_FIXED)
-        try:
-            claimed = msgspec.json.decode(text, type=cls) if isinstance(text, str) else cls()
-        except (msgspec.DecodeError, RecursionError, UnicodeError):
-            return cls()
+        claimed = cls.claimed_by(pod)
         hooks, grace = dict(_pre_stop_hooks(pod)), claimed.grace
         sleeps = {e.container: e for e in claimed.sleeps if hooks.get(e.container) == e.hook}
         is_shown = grace is not None and grace.before < grace.after == grace_of(pod)
@@ -125,6 +133,20 @@ def grace_of(pod: _Json) -> int:
     """Return the seconds of a pod's grace period, which are 30 if its spec gives no number."""
     grace = (pod.get("spec") or {}).get(_GRACE)
     return grace if isinstance(grace, int) else int(DEFAULT_GRACE)
+
+
+def without_shared_sleeps(pod: _Json) -> _Json:
+    """Return the pod less each sleep of the auto-fix guard's that shares its hook with a handler.
+
+    That happens when a later webhook merges a preStop hook of its own into the guard's. The API
+    server refuses a hook that has two handlers.
+    """
+    hooks, kept = dict(_pre_stop_hooks(pod)), {}
+    for sleep in PodFixes.claimed_by(pod).sleeps:
+        hook = hooks.get(sleep.container) or {}
+        if len(hook) > 1 and all(hook.get(kind) == own for kind, own in sleep.hook.items()):
+            kept[sleep.container] = {k: v for k, v in hook.items() if k not in sleep.hook}
+    return with_stop_settings(pod, kept, None) if kept else pod
 
 
 def _pre_stop_hooks(pod: _Json) -> Iterator[tuple[str, Any]]:

@@ -23,16 +23,13 @@ from lameduck.model.durations import duration_or_none
 from lameduck.model.findings import Finding
 from lameduck.workload.cluster import ClusterFacts
 from lameduck.workload.inventory import Inventory
-from lameduck.workload.template import PodTemplate
+from lameduck.workload.template import STOP_FIELDS, PodTemplate
 from lameduck.workload.workload import Scope, Workload
 
 Json = dict[str, Any]
 
-_POD_FIELDS = (
-    *("terminationGracePeriodSeconds", "shareProcessNamespace", "hostPID", "hostNetwork"),
-)
 _CONTAINER_FIELDS = (
-    *("name", "image", "command", "args", "lifecycle", "ports", "restartPolicy", "env"),
+    *("name", "image", "command", "args", "lifecycle", "ports", "restartPolicy", "env", "envFrom"),
 )
 _POD_FIELDS_ON_CLIENTS = ("restartPolicy", "serviceAccountName", "subdomain")
 _PROBES = ("readinessProbe", "livenessProbe")
@@ -55,7 +52,7 @@ def template_of(meta: Meta, pod_json: bytes, *, with_clients: bool = False) -> J
     if DRAIN_TIME in annotations and duration_or_none(annotations[DRAIN_TIME]) is None:
         del annotations[DRAIN_TIME]
     whole = msgspec.json.decode(pod_json, type=_WholePod).spec
-    spec, labels = _pick(whole, _POD_FIELDS), _pick(meta.labels, [BUSY_GUARD])
+    spec, labels = _pick(whole, STOP_FIELDS), _pick(meta.labels, [BUSY_GUARD])
     fields = (*_CONTAINER_FIELDS, *_PROBES) if with_clients else _CONTAINER_FIELDS
     for group in ("containers", "initContainers"):
         spec[group] = [_container(each, fields) for each in whole.get(group, ())]

@@ -13,6 +13,8 @@ from lameduck.model.stop import DEFAULT_GRACE, ContainerPhase
 from lameduck.workload.operators import OperatorPodSet, pod_sets_of
 
 GRACE = "terminationGracePeriodSeconds"
+STOP_FIELDS = (GRACE, "shareProcessNamespace", "hostPID", "hostNetwork")
+"""The fields of a pod's spec, besides its containers, that decide how those containers stop."""
 
 
 class ControllerType(Enum):

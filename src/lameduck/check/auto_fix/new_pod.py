@@ -19,18 +19,16 @@ from lameduck.model.durations import duration_or_none
 from lameduck.model.findings import ObjectRef
 from lameduck.workload.container import INJECTED
 from lameduck.workload.rollouts import claim_names
+from lameduck.workload.template import STOP_FIELDS
 from lameduck.workload.workload import Workload
 
 Json = dict[str, Any]
 
-OWNER_KINDS = ("Deployment", "StatefulSet", "DaemonSet", "Rollout")
+OWNER_KINDS = ("Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Rollout")
 """The guard reads the replicas, the strategy and lameduck's annotations of these kinds."""
 
 _OWNER_FIELDS = ("replicas", "strategy", "updateStrategy")
-_POD_FIELDS = (
-    *("terminationGracePeriodSeconds", "shareProcessNamespace", "hostPID", "hostNetwork"),
-    *("restartPolicy", "nodeName", "nodeSelector", "os", "tolerations"),
-)
+_OTHER_POD_FIELDS = ("restartPolicy", "nodeName", "nodeSelector", "os", "tolerations")
 _MIRROR, _KNATIVE = "kubernetes.io/config.mirror", "serving.knative.dev"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
@@ -56,7 +54,7 @@ class NewPod(Struct, frozen=True):
     owner: Raw | None = None
     """The JSON of the pod's workload, with only its replicas, strategy and some metadata.
 
-    It is None unless the workload is a Deployment, StatefulSet, DaemonSet or Argo Rollout.
+    It is None unless the workload is a Deployment, StatefulSet, DaemonSet, ReplicaSet or Rollout.
     """
     related: tuple[Raw, ...] = ()
     """The JSON of each other object that the rules read.
@@ -109,14 +107,14 @@ def why_left_alone(pod: Json, owner: Json | None = None) -> str | None:
     return None
 
 
-def template_of_pod(pod: Json) -> Json:
+def template_of_pod(pod: Mapping[str, Any]) -> Json:
     """Return a pod or pod template cut down to the fields that affect how it stops.
 
     The result has `metadata` and `spec`. It lacks the pod's name and UID, so that replicas give
     equal results.
     """
     meta, whole = pod.get("metadata") or {}, pod["spec"]
-    spec = {name: whole[name] for name in _POD_FIELDS if name in whole}
+    spec = {name: whole[name] for name in (*STOP_FIELDS, *_OTHER_POD_FIELDS) if name in whole}
     # The API server gives every pod a service account, which a manifest does not show.
     if whole.get("serviceAccountName", "default") != "default":
         spec["serviceAccountName"] = whole["serviceAccountName"]

@@ -101,9 +101,10 @@ def plan_for_workload(
 def plan_for_pod(pod: NewPod, settings: AutoFixSettings) -> PodFixPlan:
     """Return the preStop sleeps and the grace period that the auto-fix guard gives a new pod.
 
-    A pod whose grace period is 0 gets none. If the pod's annotation shows fixes from an earlier
-    call, those are kept or made longer, except that a sleep is dropped if it would now keep the pod
-    from starting. Raise `LameduckError` if a field has the wrong type.
+    A pod gets none if its grace period is 0, if it has no name, or if a container lacks an image or
+    a name of its own. If the pod's annotation shows fixes from an earlier call, those are kept or
+    made longer, except that a sleep is dropped if it would now keep the pod from starting. Raise
+    `LameduckError` if a field has the wrong type.
     """
     try:
         return _plan(pod, settings)
@@ -113,14 +114,29 @@ def plan_for_pod(pod: NewPod, settings: AutoFixSettings) -> PodFixPlan:
 
 def _plan(pod: NewPod, settings: AutoFixSettings) -> PodFixPlan:
     earlier = PodFixes.on(pod.template)
-    if grace_of(pod.template) <= 0:
+    if grace_of(pod.template) <= 0 or _is_invalid(pod):
         return PodFixPlan()
-    planner = _PlanBuilder(replace(pod, template=earlier.removed_from(pod.template)), settings)
+    bare = replace(pod, template=earlier.removed_from(pod.template))
+    given = PodFixes.claimed_by(pod.template).grace
+    if earlier.sleeps and given and grace_of(pod.template) < given.after:
+        # Another webhook has cut the grace period. It may do so again after this call, which is the
+        # guard's last, and the API server refuses a sleep that is longer than the grace period.
+        cap = min(settings.max_grace, grace_of(pod.template))
+        return _PlanBuilder(bare, replace(settings, max_grace=cap)).plan()
+    planner = _PlanBuilder(bare, settings)
     plan = planner.plan()
-    # Another webhook may since have cut the grace period, or sent the pod to a virtual node.
+    # Another webhook may since have cut the pod's own grace period, or sent it to a virtual node.
     grace = grace_of(_longer_of(earlier, plan.fixes).applied_to(pod.template))
     valid = (each for each in earlier.sleeps if each.seconds <= grace and planner.allows_hooks)
     return replace(plan, fixes=_longer_of(replace(earlier, sleeps=tuple(valid)), plan.fixes))
+
+
+def _is_invalid(pod: NewPod) -> bool:
+    # The API server validates a pod only after the mutating webhooks have been called.
+    spec = pod.template["spec"]
+    containers = (*spec["containers"], *spec.get("initContainers", ()))
+    names = {each.get("name") for each in containers if each.get("name") and each.get("image")}
+    return len(names) < len(containers) or not pod.workload.name
 
 
 def _longer_of(earlier: PodFixes, planned: PodFixes) -> PodFixes:
@@ -141,7 +157,8 @@ class _PlanBuilder:
         self._ignores = [Ignore(*each) for each in settings.ignores]
         self._fixes = PodFixes()
         self._obstacle: str | None = None
-        self._original = self._workload = self._read(self._fixes)
+        self._original = self._read(self._fixes)
+        self._workloads = {self._fixes: self._original}
         try:
             self._annotations = ignore_annotations(
                 self._original.inventory, self._original.manifest
@@ -160,10 +177,10 @@ class _PlanBuilder:
         self._finish()
         if self._fixes.sleeps and (harm := self._harm()):
             # A sidecar's sleep may do no harm by itself, so the rest is planned once more.
-            self._fixes, self._workload, self._obstacle = PodFixes(), original, harm
+            self._fixes, self._obstacle = PodFixes(), harm
             self._finish()
             if self._fixes.sleeps and self._harm():
-                self._fixes, self._workload = PodFixes(), original
+                self._fixes = PodFixes()
                 self._add_grace()
         is_worker = all(each.runs_jobs for each in original.mains)
         has_service = bool(original.inventory.services_of(original.template))
@@ -177,10 +194,17 @@ class _PlanBuilder:
 
     def _finish(self) -> None:
         if len(self._original.mains) > 1:
-            # A sidecar's sleep adds its whole length to a grace period in which it does not fit.
+            # The app's drain gets its margin first, which the grace for a sidecar's sleep lacks.
             self._add_grace()
         self._keep_sidecars()
         self._add_grace()
+
+    @property
+    def _workload(self) -> Workload:
+        """The workload with the fixes so far. Reading one is most of the work of a plan."""
+        if self._fixes not in self._workloads:
+            self._workloads[self._fixes] = self._read(self._fixes)
+        return self._workloads[self._fixes]
 
     def _read(self, fixes: PodFixes) -> Workload:
         manifests = self._pod.manifests(fixes.applied_to(self._pod.template))
@@ -305,7 +329,9 @@ class _PlanBuilder:
         original, workload = self._original, self._workload
         slept = {each.container: each.seconds for each in self._fixes.sleeps}
         for container, timing in original.timings:
-            needs = min(max(timing.asks_for_after_hook, edits.TIME_TO_EXIT), original.grace)
+            # A timeout that comes from a ConfigMap or a Secret may be as long as the grace period.
+            asks_for = math.inf if container.main.drain_is_unknown else timing.asks_for_after_hook
+            needs = min(max(asks_for, edits.TIME_TO_EXIT), original.grace)
             if container.name in slept and workload.grace - slept[container.name] < needs:
                 return (
                     f"a {slept[container.name]}s sleep would leave {container.name} too little of "
@@ -336,8 +362,7 @@ class _PlanBuilder:
         return AddedGrace(before, after, reason) if after > before else None
 
     def _take(self, more: PodFixes) -> None:
-        if (fixes := _longer_of(self._fixes, more)) != self._fixes:
-            self._fixes, self._workload = fixes, self._read(fixes)
+        self._fixes = _longer_of(self._fixes, more)
 
 
 def _facts_in(settings: AutoFixSettings) -> ClusterFacts:

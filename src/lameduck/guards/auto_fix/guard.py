@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 from collections import OrderedDict
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -22,6 +23,7 @@ from lameduck.check.auto_fix.planner import PodFixPlan, plan_for_pod
 from lameduck.check.auto_fix.settings import AutoFixSettings
 from lameduck.guards.admission.namespaces import OptedInNamespaces
 from lameduck.guards.admission.review import AdmissionRequest, AdmissionResponse, part_of
+from lameduck.guards.admission.slow_checks import SlowChecks, is_slow_to_check
 from lameduck.guards.auto_fix.near_misses import slowest_stops
 from lameduck.guards.auto_fix.node_limits import NodeIndex, NodeLimits, PodScheduling
 from lameduck.guards.auto_fix.patch import patch_for
@@ -34,7 +36,7 @@ from lameduck.kube.owners import workload_of
 from lameduck.model.annotations import AUTO_FIX, AUTO_FIX_SETTINGS, ENABLED
 from lameduck.model.errors import LameduckError
 from lameduck.model.findings import ObjectRef
-from lameduck.model.pod_fixes import PodFixes
+from lameduck.model.pod_fixes import PodFixes, without_shared_sleeps
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -71,6 +73,7 @@ class AutoFixGuard:
         self._support = SleepActionSupport()
         self._slowest: dict[ObjectRef, SlowestStop] = {}
         self._plans: OrderedDict[bytes, PodFixPlan] = OrderedDict()
+        self._slow_checks = SlowChecks()
         self._logged: OrderedDict[str, None] = OrderedDict()
         self.is_serving = False
         self.gauges: dict[str, float] = {}
@@ -124,9 +127,9 @@ class AutoFixGuard:
         if owner.json and why_left_alone(pod, msgspec.json.decode(owner.json)):
             return AdmissionResponse()
         settings = self._settings_on(self._nodes.limits_for(seen.spec))
-        plan = self._plan(self._new_pod(pod, meta, owner), settings)
+        plan = await self._plan(self._new_pod(pod, meta, owner), settings)
         while self._may_be_too_early(plan) and await self._related.changes_while_new(owner):
-            plan = self._plan(self._new_pod(pod, meta, owner), settings)
+            plan = await self._plan(self._new_pod(pod, meta, owner), settings)
         if (patch := patch_for(pod, plan.fixes)) is None:
             plan = PodFixPlan(obstacle="its annotations have no room for the guard's")
         # A pod that has fixes already is being reviewed again, after another webhook's change.
@@ -140,7 +143,7 @@ class AutoFixGuard:
         return plan.may_get_a_service or (plan.may_get_a_route and routes_matter)
 
     def _new_pod(self, pod: Json, meta: Meta, owner: CachedOwner) -> NewPod:
-        workload, template = workload_of(meta), template_of_pod(pod)
+        workload, template = workload_of(meta), template_of_pod(without_shared_sleeps(pod))
         sources = (each.get("persistentVolumeClaim") for each in template["spec"]["volumes"])
         claims = [each.get("claimName", "") for each in sources if each]
         related = self._related.of_pod(meta, workload, claims)
@@ -150,11 +153,13 @@ class AutoFixGuard:
             related.append(as_raw({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))
         return NewPod(workload, template, owner.json, tuple(related), self._slowest.get(workload))
 
-    def _plan(self, pod: NewPod, settings: AutoFixSettings) -> PodFixPlan:
+    async def _plan(self, pod: NewPod, settings: AutoFixSettings) -> PodFixPlan:
         """Return the pod's plan, which is cached under a hash of all that it depends on."""
-        key = hashlib.blake2b(msgspec.json.encode((pod, settings)), digest_size=16).digest()
+        inputs = msgspec.json.encode((pod, settings))
+        key = hashlib.blake2b(inputs, digest_size=16).digest()
         if (plan := self._plans.get(key)) is None:
-            plan = plan_for_pod(pod, settings)
+            work = partial(plan_for_pod, pod, settings)
+            plan = await self._slow_checks.run(work) if is_slow_to_check(inputs) else work()
         _remember(self._plans, key, plan)
         return plan
 

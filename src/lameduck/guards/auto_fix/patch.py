@@ -3,7 +3,7 @@
 from lameduck.check.auto_fix.new_pod import Json
 from lameduck.manifests.differences import patch_operations
 from lameduck.model.annotations import AUTO_FIXED
-from lameduck.model.pod_fixes import PodFixes
+from lameduck.model.pod_fixes import PodFixes, without_shared_sleeps
 
 # https://github.com/kubernetes/apimachinery/blob/v0.31.0/pkg/api/validation/objectmeta.go
 _MOST_ANNOTATION_BYTES = 256 << 10
@@ -25,5 +25,5 @@ def patch_for(pod: Json, fixes: PodFixes) -> list[Json] | None:
         notes[AUTO_FIXED] = fixes.annotation
     if sum(len(each.encode()) for pair in notes.items() for each in pair) > _MOST_ANNOTATION_BYTES:
         return None
-    fixed = fixes.applied_to(PodFixes.on(pod).removed_from(pod))
+    fixed = fixes.applied_to(PodFixes.on(pod).removed_from(without_shared_sleeps(pod)))
     return list(patch_operations(pod, fixed | {"metadata": meta | {"annotations": notes}}, ""))

@@ -14,7 +14,7 @@ from lameduck.check.auto_fix.new_pod import OWNER_KINDS, Json, as_raw, shortened
 from lameduck.guards.context import GuardContext
 from lameduck.kube import resources
 from lameduck.kube.discovery import served_api_versions
-from lameduck.kube.errors import ApiError
+from lameduck.kube.errors import ApiError, ignoring_status
 from lameduck.kube.informer import Notifier
 from lameduck.kube.objects import ApiStruct, Meta, Object
 from lameduck.kube.resources import Query, Resource
@@ -30,10 +30,11 @@ from lameduck.model.errors import LameduckError
 from lameduck.model.findings import ObjectRef
 from lameduck.record.related import RELATED, RelatedObject, RelatedObjects
 
-_OWNERS = tuple(resources.WORKLOADS[kind] for kind in OWNER_KINDS)
+# Nearly every ReplicaSet is a Deployment's, so the few others are read when they make a pod.
+_OWNERS = tuple(resources.WORKLOADS[kind] for kind in OWNER_KINDS if kind != "ReplicaSet")
 _WATCHED = (*(e for e in RELATED if e != resources.NAMESPACES), *_OWNERS, resources.AUTOSCALERS)
 _DISCOVER_EVERY = 60.0
-_READ_WITHIN, _READ_AGAIN_AFTER = 0.5, 10.0
+_READ_AGAIN_AFTER = 10.0
 _NEW_FOR = 1.5
 """A pod may wait for its Service or route until this long after its workload was made."""
 _BALANCER_ANNOTATIONS = frozenset(
@@ -60,7 +61,7 @@ class CachedOwner(Struct, gc=False):
     """A cached workload or HorizontalPodAutoscaler, cut down to the fields that lameduck reads."""
 
     json: Raw | None
-    """The object's encoded JSON, or None for a workload that could not be read."""
+    """The object's encoded JSON, or None for a workload that was not found."""
     made_at: float = -math.inf
     """The monotonic time at which it was seen to be created, or -inf if that was not seen."""
     uid: str = ""
@@ -115,7 +116,8 @@ class RelatedCache:
     def __init__(self, context: GuardContext) -> None:
         self._context, self._clock = context, context.clock
         self._related = RelatedObjects()
-        self._by_kind = {e.kind: _ByWorkload(e) for e in (*_OWNERS, resources.AUTOSCALERS)}
+        indexed = (*_OWNERS, resources.REPLICA_SETS, resources.AUTOSCALERS)
+        self._by_kind = {each.kind: _ByWorkload(each) for each in indexed}
         self._read_directly: dict[ObjectRef, tuple[CachedOwner, float]] = {}
         self._routing_changed = Notifier()
         self._watched: set[Resource] = set()
@@ -184,10 +186,10 @@ class RelatedCache:
             self.is_watching = update is ListPhase.WATCHING
 
     async def owner(self, workload: ObjectRef) -> CachedOwner:
-        """Return a workload from the cache, or from the API server if it is too new to be cached.
+        """Return a workload from the cache, or from the API server if it is not cached.
 
-        The result's `json` is None if the workload cannot be read, or its kind is not one that is
-        cached.
+        The result's `json` is None if the workload does not exist, or is of a kind that the guard
+        does not read. Raise `LameduckError` if it cannot be read, since it may have opted out.
         """
         if workload.kind not in OWNER_KINDS:
             return CachedOwner(None)
@@ -198,10 +200,9 @@ class RelatedCache:
         if workload in recent and now < recent[workload][1]:
             return recent[workload][0]
         resource, found = resources.WORKLOADS[workload.kind], CachedOwner(None)
-        with contextlib.suppress(LameduckError, TimeoutError):
-            async with asyncio.timeout(_READ_WITHIN):
-                path = resource.path(workload.namespace, workload.name)
-                read = await self._context.client.get(path, _OwnerOrAutoscaler)
+        with ignoring_status(404):
+            path = resource.path(workload.namespace, workload.name)
+            read = await self._context.client.get(path, _OwnerOrAutoscaler)
             made_at = now if resource in self._watched else -math.inf
             found = CachedOwner(index.shortened(read), made_at)
         self._read_directly = {ref: each for ref, each in recent.items() if now < each[1]}
