@@ -8,11 +8,14 @@ from types import SimpleNamespace
 from unittest.mock import AsyncMock, Mock, patch
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestClient, TestServer
 
 from lameduck.clock import Clock
 from lameduck.controller.server import Health
 from lameduck.guards.admission.review import AdmissionRequest, AdmissionResponse, review_of
 from lameduck.guards.admission.served import ServedGuard
+from lameduck.guards.admission.server import WebhookServer
 from lameduck.guards.admission.slow_checks import SlowChecks, is_slow_to_check
 from lameduck.guards.context import ActionResult, GuardContext
 from lameduck.guards.settings import AdmissionSettings, Replica
@@ -96,6 +99,25 @@ def test_a_guard_that_has_not_started_is_not_asked_and_fails_the_check():
     for is_serving in (True, False):
         _, parts = served(new_guard(is_serving=is_serving))
         assert bool(asyncio.run(parts.admit(check)).refusal) == is_serving
+
+
+@pytest.mark.parametrize(
+    ("path", "expected"),
+    [("/secret/policy", (503, "0", "close", 0)), ("/guess/policy", (404, None, None, 1))],
+)
+def test_a_replica_that_lacks_a_guard_has_the_api_server_call_another(path, expected):
+    on_stranger = Mock()
+    server = WebhookServer(AsyncMock(), "lameduck", AdmissionSettings(), on_stranger)
+    server._path = "/secret"
+
+    async def call():
+        app = web.Application()
+        app.router.add_post("/{path:.*}", server._review)
+        async with TestClient(TestServer(app)) as client:
+            answer = await client.post(path, data=b"{}")
+        return answer.status, *map(answer.headers.get, ("Retry-After", "Connection"))
+
+    assert (*asyncio.run(call()), on_stranger.call_count) == expected
 
 
 def test_a_guard_that_stops_is_replaced():

@@ -103,7 +103,7 @@ class Controller:
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         guards = [f"{name}=dry-run" if is_dry else name for name, is_dry in settings.guards.items()]
-        log("info", "starting", version=__version__, guards=guards, webhook=bool(self._webhook))
+        log("info", "starting", version=__version__, guards=guards, notifies=bool(self._webhook))
         async with (
             serving(settings.address, settings.port, self._health, self._metrics.registry),
             self._history_server.serving() if self._history_server else contextlib.nullcontext(),

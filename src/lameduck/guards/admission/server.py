@@ -40,7 +40,7 @@ class WebhookServer:
 
     `namespace` is the controller's own. Every webhook's URL path begins with a secret, which the
     API server gets from the webhook's configuration. `on_stranger` is called for each request that
-    lacks the secret, or that is for a webhook which this replica does not have.
+    lacks the secret.
     """
 
     def __init__(
@@ -107,9 +107,11 @@ class WebhookServer:
     async def _review(self, call: web.Request) -> web.Response:
         secret, subpath = call.path[: len(self._path)], call.path[len(self._path) :]
         is_known = self._path and hmac.compare_digest(ascii(secret), ascii(self._path))
-        if not (is_known and subpath in self._handlers):
+        if not is_known:
             self._on_stranger()
             raise web.HTTPNotFound
+        if subpath not in self._handlers:
+            return _ask_another_replica()
         try:
             request = read_review(await call.read())
         except LameduckError as error:
@@ -117,3 +119,15 @@ class WebhookServer:
         request = replace(request, timeout=duration_or_none(call.query.get("timeout", "")))
         review = review_of(request.uid, await self._handlers[subpath](request))
         return web.Response(body=msgspec.json.encode(review), content_type="application/json")
+
+
+def _ask_another_replica() -> web.Response:
+    """Return an answer that makes the API server call again at once, on a new connection.
+
+    While an upgrade turns a guard on, the old replicas get its requests too. The API server would
+    allow those unchecked, and would keep using the connection until the replica had exited.
+    https://github.com/kubernetes/client-go/blob/v0.34.0/rest/with_retry.go
+    """
+    response = web.Response(status=503, headers={"Retry-After": "0"})
+    response.force_close()
+    return response

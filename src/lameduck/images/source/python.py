@@ -26,7 +26,7 @@ _MAY_HANDLE_SIGNALS = (
     "cotyledon oslo_service daemon daemonize telegram aiogram pyrogram hikari discord streamlit "
     "gradio nicegui chainlit locust ray prefect dagster airflow luigi vllm sglang mode "
     "lightning pytorch_lightning ddtrace jupyterhub jupyter_server notebook connexion "
-    "functions_framework livekit pid rclpy rospy pygame quixstreams bytewax tomodachi"
+    "functions_framework livekit pid rclpy rospy pygame quixstreams bytewax tomodachi lameduck"
 )
 _INSTALL_NO_HANDLER = (
     "requests urllib3 httpx aiohttp yaml ruamel toml dateutil pytz six click typer docopt dotenv "
