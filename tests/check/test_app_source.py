@@ -49,6 +49,7 @@ def test_python_with_no_handler_is_a_warning(tmp_path, command, files):
         {"a.py": f"for each in STOPS:\n    loop.add_signal_handler(each, stop)\n{LOOP}"},
         {"a.py": f"import importlib\nimportlib.import_module(name)\n{LOOP}", "b.py": HANDLER},
         {"a.py": f"import uvicorn\n{LOOP}"},
+        {"a.py": "from lameduck.worker import Worker\nwith Worker():\n  while True:\n    pass"},
         {"a.py": f"from aiohttp import web\nweb.run_app(app)\n{LOOP}"},
         {"a.py": f"import b\nfrom b import x\nx.start()\n{LOOP}", "b.py": "import z\nx = z.App()"},
         {"a.py": "import flask\napp = flask.Flask('a')\napp.run(debug=True)"},

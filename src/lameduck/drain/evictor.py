@@ -130,8 +130,8 @@ class Eviction:
         if not (self.held_as and (hold := held_by(self.pod.metadata))):
             return self.refusal
         cure = with_code(
-            "It goes when it is idle, even shortly after this drain ends, unless the node is "
-            "uncordoned. To interrupt its job instead:",
+            "It is evicted once it is idle. That can still happen shortly after this drain ends, "
+            "unless you uncordon the node. To interrupt its job instead:",
             how_to_release(self.pod.metadata, self._context.client.target),
         )
         return Wait(f"is held {hold}", cure, is_held=True)
