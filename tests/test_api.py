@@ -4,6 +4,7 @@ import pytest
 
 from lameduck.api import LameduckError, check, rehearse
 from tests.support.jobs import ROOT
+from tests.support.manifests import obj, write
 from tests.support.servers import toy
 
 SHOP, SOUND = ROOT / "examples/shop", ROOT / "examples/busy-pods/worker.yaml"
@@ -29,6 +30,17 @@ def test_what_could_not_be_checked_is_never_clean(tmp_path):
         check(SOUND, platfrom="gke")
     with pytest.raises(LameduckError, match="list of words"):
         rehearse("gunicorn app:app")
+
+
+def test_a_release_that_was_not_rendered_cannot_pass_for_clean(tmp_path):
+    source = {"repoURL": "https://charts.invalid", "chart": "web", "targetRevision": "1.0.0"}
+    write(
+        tmp_path, {"app.yaml": obj("Application", {"source": source}, api="argoproj.io/v1alpha1")}
+    )
+    result = check(tmp_path, fail_on="never")
+    assert (result.verdict, bool(result), result.findings) == ("inconclusive", False, [])
+    with pytest.raises(AssertionError, match=r"(?s)inconclusive.*app\.yaml.*--fetch"):
+        result.assert_clean()
 
 
 @pytest.mark.slow

@@ -38,13 +38,17 @@ _FAULTY, _BAD_INPUT = 1, 2
 class Result:
     """The verdict and the findings of a check, a rehearsal or a report.
 
-    If a rehearsal was repeated, they are those of its worst run.
+    If a rehearsal was repeated, they are those of its worst run. An inconclusive result may have no
+    findings, so test the verdict and not those. A result is true only if its verdict is clean.
     """
 
     verdict: Verdict
     findings: list[Finding]
     data: dict[str, Any] = field(repr=False)
     """The whole of the command's `--format json` output."""
+
+    def __bool__(self) -> bool:
+        return self.verdict is Verdict.CLEAN
 
     @property
     def rules(self) -> set[str]:
@@ -65,7 +69,8 @@ class Result:
             if row["status"] != "sound"
         ]
         lines += [f"{each['file']}: {each['message']}" for each in self.data.get("unrendered", ())]
-        for each in (each for each in self.findings if each.severity is not Severity.NOTE):
+        serious = [each for each in self.findings if each.severity is not Severity.NOTE]
+        for each in serious or (self.findings if self.verdict is Verdict.FAULTY else ()):
             where = f"{each.file}:{each.line}" if each.file else each.object.name
             lines += [f"{each.severity}[{each.rule}] {where}: {each.message}", f"cure: {each.cure}"]
         raise AssertionError("\n".join(lines))
@@ -75,8 +80,11 @@ def check(*paths: Word | Sequence[Word], **options: Value) -> Result:
     """Run `lameduck check` on files or folders, and return its result.
 
     With no paths, it checks the current folder, unless `cluster` is given. Each keyword is one of
-    the command's flags, such as `platform="gke-spot"`. Input that cannot be checked raises
-    `LameduckError`.
+    the command's flags, such as `platform="gke-spot"`. Bad input raises `LameduckError`.
+
+    A release or a template that was not rendered in full, as when a chart is remote, raises
+    nothing. It is listed in `data["unrendered"]`, and the verdict is then inconclusive unless it is
+    faulty. So call `assert_clean()`: a result with no findings need not be clean.
     """
     places = [each for path in paths for each in _words(path)]
     if paths and not places:

@@ -37,6 +37,7 @@ def test_its_commands_mend_what_it_finds(control_plane, tmp_path):
     blind = lameduck("check", "--cluster", "--format=json", f"--kubeconfig={reader}")
     problems = " ".join(f"{each['file']}: {each['message']}" for each in blind.json["problems"])
     assert (blind.status, "services: there is no right" in problems) == (2, True)
+    assert "cronjobs: there is no right" in problems
 
     commands = control_plane.lameduck("check", "--cluster", "--diff", "--unsafe-fixes").stdout
     subprocess.run(["sh", "-ec", commands], check=True)

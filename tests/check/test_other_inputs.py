@@ -124,7 +124,7 @@ def test_the_fixed_parts_of_a_template_give_warnings_at_their_own_lines(check, t
 )
 def test_a_placeholder_for_the_grace_period_gives_no_finding_and_is_named(check, grace):
     run = check(with_grace(WEB, grace), flags=[])
-    assert (run.status, HOOK in run.stdout) == (0, False)
+    assert (run.status, HOOK in run.stdout) == (3, False)
     assert "Read in part: app.yaml." in run.stdout
 
 
@@ -139,7 +139,7 @@ def test_a_placeholder_for_the_grace_period_gives_no_finding_and_is_named(check,
 def test_an_object_is_skipped_if_a_tag_prints_fields_that_matter_and_others_are_not(check, text):
     run = check(text, WEB.replace("web", "api"))
     assert loud(run) == [("error", HOOK)]
-    assert (run.json["workloads"], len(run.json["skipped"])) == (1, 1)
+    assert (run.json["workloads"], len(run.json["unrendered"])) == (1, 1)
 
 
 def test_equal_placeholders_match_and_a_pdb_over_a_template_is_no_error(check):

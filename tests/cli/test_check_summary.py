@@ -61,7 +61,7 @@ def test_a_release_that_was_not_rendered_is_listed_and_is_no_pass(form):
     assert run.status == 3
     assert "apps/mail.yaml" in (run.stderr if form == "text" else run.stdout)
     summary = words(run.stdout if form == "text" else run.stderr)
-    assert "2 releases or charts were not rendered in full" in summary
+    assert "2 releases or templates were not rendered in full" in summary
     assert "`--fetch` would download it." in summary
 
 
@@ -228,3 +228,14 @@ def test_the_progress_bar_is_only_for_a_terminal(monkeypatch, is_terminal):
     bar.close()
     drawn = f"Rendering [{'#' * 6}{'-' * 18}] 25 of 100"
     assert drawn in stream.getvalue() if is_terminal else not stream.getvalue()
+
+
+def test_a_baseline_does_not_accept_a_finding_that_has_become_more_severe(tmp_path):
+    def status(sleep, flag):
+        write(tmp_path, {"web.yaml": deployment(hook=sleep)})
+        return in_process("check", "web.yaml", flag, "--fail-on=warning", cwd=tmp_path).status
+
+    assert status(30, "--write-baseline=known.json") == 0
+    assert [status(each, "--baseline=known.json") for each in (30, 90)] == [0, 1]
+    assert status(90, "--write-baseline=known.json") == 0
+    assert [status(each, "--baseline=known.json") for each in (30, 90)] == [0, 0]

@@ -7,7 +7,7 @@ import yaml
 
 from lameduck.check.request import CheckRequest
 from lameduck.check.run import check
-from tests.support.cli import lameduck
+from tests.support.cli import in_process, lameduck
 from tests.support.manifests import GRACE, budget, deployment, mounting, obj, service, write
 from tests.support.needs import need_programs
 
@@ -32,14 +32,17 @@ def test_what_is_not_a_manifest_is_passed_over(tmp_path):
     assert by_file(tmp_path) == {("k8s/web.yml", "hook-exceeds-grace")}
 
 
-def test_templates_and_patches_are_skipped_aloud(tmp_path):
+def test_templates_and_patches_are_skipped_aloud_and_an_unchecked_workload_is_not_clean(tmp_path):
     template = "apiVersion: v1\nkind: Pod\nmetadata:\n  name: {{ name }}\n"
     patch = obj("Deployment", {"replicas": 5}, api="apps/v1")
-    write(tmp_path, {"web.yaml": deployment(), "pod.yaml": template, "more.yaml": patch})
-    run = lameduck("check", cwd=tmp_path)
+    settings = "apiVersion: v1\nkind: ConfigMap\n{{ include 'settings' . }}\ndata: [\n"
+    write(tmp_path, {"web.yaml": deployment(), "settings.yaml": settings, "more.yaml": patch})
+    run = in_process("check", ".", cwd=tmp_path)
     assert run.status == 0
-    assert "Skipped: pod.yaml:4" in run.stderr
+    assert "Skipped: settings.yaml" in run.stderr
     assert "Skipped: more.yaml" in run.stderr
+    run = lameduck("check", cwd=write(tmp_path, {"pod.yaml": template}))
+    assert (run.status, "Not rendered: pod.yaml:4" in run.stderr) == (3, True)
     lameduck("check", "pod.yaml", cwd=tmp_path).assert_refused("it is a template")
 
 

@@ -16,6 +16,7 @@ from msgspec import Struct
 from lameduck.files import write_file
 from lameduck.manifests.excerpts import template_of
 from lameduck.model.errors import LameduckError
+from lameduck.model.findings import Severity
 
 if TYPE_CHECKING:
     from lameduck.check.fault import Fault
@@ -29,20 +30,22 @@ _FIELDS = ("file", "kind", "namespace", "name", "container", "rule")
 class Baseline(Struct, frozen=True):
     """The findings that a user has accepted in a baseline file, which `check` does not report.
 
-    Each entry is a finding's file, kind, namespace, name, container and rule ID. `folder` is the
-    folder to which the files are relative.
+    `entries` maps a finding's file, kind, namespace, name, container and rule ID to the severity
+    that was accepted. `folder` is the folder to which the files are relative.
     """
 
     folder: Path
-    entries: frozenset[BaselineEntry]
+    entries: dict[BaselineEntry, Severity]
 
     def covers(self, fault: Fault) -> bool:
         """Return whether the fault is among the findings that the user's baseline file accepts.
 
-        An entry with no namespace still covers its object once a release gives the object one.
+        An entry with no namespace still covers its object once a release gives the object one. A
+        fault that has become more severe than its entry is not covered.
         """
         file, kind, namespace, *rest = _entry(fault, self.folder)
-        return any((file, kind, each, *rest) in self.entries for each in (namespace, ""))
+        accepted = (self.entries.get((file, kind, each, *rest)) for each in (namespace, ""))
+        return any(each and each.rank <= fault.level.rank for each in accepted)
 
 
 def read_baseline(path: Path) -> Baseline:
@@ -51,7 +54,11 @@ def read_baseline(path: Path) -> Baseline:
         data = json.loads(path.read_bytes())
         if data["schema"] > FORMAT:
             raise LameduckError(f"the baseline {path} is from a newer lameduck")
-        entries = frozenset(tuple(each[key] for key in _FIELDS) for each in data["findings"])
+        # An entry with no severity accepts any.
+        entries = {
+            tuple(each[key] for key in _FIELDS): Severity(each.get("severity", "error"))
+            for each in data["findings"]
+        }
     except FileNotFoundError as error:
         hint = f"Make one with --write-baseline {path}"
         raise LameduckError(f"there is no baseline {path}", hint=hint) from error
@@ -67,8 +74,12 @@ def write_baseline(path: Path, faults: Iterable[Fault]) -> int:
     """
     if path.is_file() and path.stat().st_size:
         read_baseline(path)  # Never write over some other file.
-    entries = sorted({_entry(fault, path.resolve().parent) for fault in faults})
-    findings = [dict(zip(_FIELDS, entry, strict=True)) for entry in entries]
+    mildest_first = sorted(faults, key=lambda fault: -fault.level.rank)
+    entries = {_entry(fault, path.resolve().parent): fault.level for fault in mildest_first}
+    findings = [
+        dict(zip(_FIELDS, entry, strict=True), severity=severity)
+        for entry, severity in sorted(entries.items())
+    ]
     text = json.dumps({"schema": FORMAT, "findings": findings}, indent=2) + "\n"
     try:
         write_file(path, text.encode())

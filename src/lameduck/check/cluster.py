@@ -20,7 +20,10 @@ from lameduck.model.findings import ObjectRef
 from lameduck.workload.inventory import Inventory
 from lameduck.workload.live import ClusterSnapshot
 
-NEEDED_KINDS = ("deployments", "statefulsets", "daemonsets", "services", "poddisruptionbudgets")
+NEEDED_KINDS = (
+    *("deployments", "statefulsets", "daemonsets", "cronjobs", "rollouts", "scaledjobs"),
+    *("services", "poddisruptionbudgets"),
+)
 """Without the right to list these, a pass would say nothing of some workloads, traffic or PDBs."""
 
 

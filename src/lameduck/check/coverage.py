@@ -18,6 +18,10 @@ _LONG_RUNNING = ("Deployment", "StatefulSet", "DaemonSet", "Rollout", "Deploymen
 _DEFINES_A_WORKLOAD = (
     rf"""(?m)^kind:\s*["']?(?:{"|".join(_LONG_RUNNING)})\b|^kind:\s*\{{\{{(?s:.*)^ +containers:"""
 )
+_NO_GRACE = (
+    "its grace period is a placeholder, so no time was checked against it. Check the rendered "
+    "form, or write the number"
+)
 
 
 class CheckCoverage(Struct):
@@ -39,6 +43,8 @@ class CheckCoverage(Struct):
 
     They have unrendered template tags, or a placeholder such as `${GRACE}` for a grace period.
     """
+    unknown_graces: dict[Problem, None] = {}
+    """A problem for each workload whose grace period is a placeholder, as an ordered set."""
     malformed_delays: dict[Problem, None] = {}
     """A problem for each `lameduck/routing-delay` annotation that is not a valid duration.
 
@@ -52,7 +58,9 @@ class CheckCoverage(Struct):
         noted.
         """
         if not workload.grace_is_known:
-            self.partial_files.add(template_of(workload.manifest.document))
+            file = template_of(workload.manifest.document)
+            self.partial_files.add(file)
+            self.unknown_graces[Problem(file, None, f"{workload.manifest}: {_NO_GRACE}")] = None
         for each in workload.malformed_routing_delays():
             self.malformed_delays[problem_of(ShapeError(each, "a duration, such as 10s"))] = None
         for container in workload.containers:
@@ -73,6 +81,7 @@ class CheckCoverage(Struct):
         self.unknown_code |= other.unknown_code
         self.dockerfiles |= other.dockerfiles
         self.partial_files |= other.partial_files
+        self.unknown_graces |= other.unknown_graces
         self.malformed_delays |= other.malformed_delays
 
 

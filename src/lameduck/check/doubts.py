@@ -1,11 +1,13 @@
 """Lower an error to a warning where it rests on a guess, or on what may be changed on deploying."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from msgspec.structs import replace
 
 from lameduck.check.fault import Fault
+from lameduck.manifests.excerpts import template_of
 from lameduck.manifests.fields import Manifest
+from lameduck.manifests.source import Problem
 from lameduck.model.findings import Severity
 from lameduck.workload.inventory import Inventory
 from lameduck.workload.template import GRACE, PodTemplate
@@ -20,7 +22,20 @@ _BY_UNREAD_SOURCE = "That assumes the value of a variable which an unread `envFr
 def assuming(fault: Fault, assumption: str) -> Fault:
     """Return the fault as at most a warning, with the sentence `assumption` in its evidence."""
     evidence = (*fault.evidence, assumption)
-    return replace(fault, severity=_at_most_a_warning(fault), evidence=evidence)
+    was_an_error = fault.may_be_an_error or fault.level is Severity.ERROR
+    severity = _at_most_a_warning(fault)
+    return replace(fault, severity=severity, evidence=evidence, may_be_an_error=was_an_error)
+
+
+def undecided_errors(faults: Sequence[Fault]) -> Iterator[Problem]:
+    """Yield a problem for each fault that is an error unless a Flux variable is overridden."""
+    for each in faults:
+        if each.may_be_an_error and _BY_FLUX_DEFAULTS in each.evidence:
+            message = (
+                f"{each.manifest}: {each.rule.id} is an error unless the cluster overrides the "
+                "default of a Flux variable. Cure it, or set the variable in `postBuild.substitute`"
+            )
+            yield Problem(template_of(each.manifest.document), None, message)
 
 
 def in_release(fault: Fault) -> Fault:

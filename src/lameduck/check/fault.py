@@ -47,6 +47,8 @@ class Fault(Violation, frozen=True, kw_only=True):
 
     It is a value of `ranking.Stake`. Of two equally severe faults, the higher is listed first.
     """
+    may_be_an_error: bool = False
+    """Whether the fault would be an error, but for an assumption that its evidence states."""
 
     @property
     def level(self) -> Severity:

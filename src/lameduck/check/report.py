@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct, field
 
 from lameduck.check.coverage import CheckCoverage
+from lameduck.check.doubts import undecided_errors
 from lameduck.check.fault import Fault
 from lameduck.check.fixer import Key, key_of
 from lameduck.check.ranking import originals_of
@@ -13,7 +14,7 @@ from lameduck.check.request import CheckRequest
 from lameduck.check.runner import RuleResults
 from lameduck.manifests.differences import SourceChange
 from lameduck.manifests.excerpts import Excerpt, excerpt_of
-from lameduck.manifests.loading import Loaded
+from lameduck.manifests.loading import WORKLOAD_IS_A_TEMPLATE, Loaded
 from lameduck.manifests.source import Origin, Problem, Source
 from lameduck.model.findings import Finding, ObjectRef, Severity
 from lameduck.workload.patches import Patch
@@ -85,7 +86,7 @@ class CheckReport(Struct, frozen=True):
     """Everything that one run of `check` found, changed, skipped or could not read.
 
     `problems` are inputs that are broken or unreadable, and `skipped` are those passed over with no
-    error, such as templates. `workloads` is the number that were checked.
+    error, such as patches. `workloads` is the number that were checked.
     """
 
     diagnostics: list[Diagnostic]
@@ -101,7 +102,7 @@ class CheckReport(Struct, frozen=True):
     patches: list[Patch] = []
     """These fixes cannot be written to a file, and are printed for the user to apply."""
     unrendered: list[Problem] = []
-    """These releases and charts were not rendered, or only in part, as for want of --fetch."""
+    """These releases and templates were not rendered in full, so the check cannot be clean."""
     coverage: CheckCoverage = field(default_factory=CheckCoverage)
     config_file: str | None = None
     images_were_read: bool = False
@@ -132,16 +133,19 @@ def report_of(
     new = [fault for fault in results.faults if request.is_new(fault)]
     repeats = originals_of(new, lambda fault: bool(refused) and key_of(fault) in refused)
     originals = {id(repeat): original for repeat, original in repeats}
+    skipped = [*loaded.skipped, *results.skipped]
+    templates = [each for each in skipped if each.message == WORKLOAD_IS_A_TEMPLATE]
+    undecided = dict.fromkeys(undecided_errors(new)) | results.coverage.unknown_graces
     return CheckReport(
         diagnostics=[
             Diagnostic(fault, refused.get(key_of(fault)), originals.get(id(fault))) for fault in new
         ],
         problems=list(dict.fromkeys([*loaded.problems, *results.problems])),
-        skipped=[*loaded.skipped, *results.skipped],
+        skipped=[each for each in skipped if each.message != WORKLOAD_IS_A_TEMPLATE],
         workloads=results.workloads,
         ignored=results.ignored + len(results.faults) - len(new),
         timelines=results.timelines,
-        unrendered=loaded.unrendered,
+        unrendered=[*loaded.unrendered, *templates, *undecided],
         coverage=results.coverage,
         config_file=request.config_file,
     )

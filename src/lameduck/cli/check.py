@@ -110,7 +110,7 @@ def command(flags: CheckFlags) -> ExitStatus:
       lameduck check k8s/ --fix
 
     Exit status: 0 no error, 1 errors found, 2 input that could not be checked, or no workload,
-    3 no error, but a release was not rendered.
+    3 no error, but a release or a template was not rendered in full.
     """
     request = _request(flags)
     # Parsed data holds no cycles, and scanning it again and again makes big inputs superlinear.

@@ -25,7 +25,12 @@ _DECLARING_KINDS = {
     "HelmRelease": "helm.toolkit.fluxcd.io",
     "Kustomization": "kustomize.toolkit.fluxcd.io",
 }
+WORKLOAD_IS_A_TEMPLATE = "it is a template, so its workload was not checked; check what it renders"
 _IS_A_TEMPLATE = "it is a template; check what it renders"
+_HAS_A_WORKLOAD = (
+    r"""(?m)^(?:[ -]*containers:|kind: *["']?"""
+    r"""(?:Deployment|StatefulSet|DaemonSet|CronJob|Rollout|Pod)["']? *\r?$)"""
+)
 _STDIN = "<stdin>"
 _LARGEST_READ_AHEAD = 1 << 20
 _TYPE_FIELDS = (re.compile(rb"apiVersion[\"']?\s*:"), re.compile(rb"kind[\"']?\s*:"))
@@ -174,7 +179,12 @@ def template_problem(document: Document) -> Problem:
     source = document.source
     pairs = zip(document.text, source.text[document.start : document.end], strict=True)
     first_tag = next((n for n, (fixed, written) in enumerate(pairs) if fixed != written), 0)
-    return Problem(source.name, source.line_at(document.start + first_tag), _IS_A_TEMPLATE)
+    line = source.line_at(document.start + first_tag)
+    return Problem(source.name, line, _about_template(document.text))
+
+
+def _about_template(text: str) -> str:
+    return WORKLOAD_IS_A_TEMPLATE if re.search(_HAS_A_WORKLOAD, text) else _IS_A_TEMPLATE
 
 
 def declares_releases(manifest: Manifest) -> bool:
@@ -212,7 +222,7 @@ def _read_file(path: Path, *, is_named: bool) -> Source:
 def _add(loaded: Loaded, source: Source, *, skip_template: bool = False) -> None:
     manifests, problems = manifests_of(source, loaded.secrets)
     if problems and source.origin is Origin.FILE and _is_of_a_template(problems[0], source):
-        problem = Problem(source.name, problems[0].line, _IS_A_TEMPLATE)
+        problem = Problem(source.name, problems[0].line, _about_template(source.text))
         (loaded.skipped if skip_template else loaded.problems).append(problem)
         problems = []
     loaded.problems += problems
@@ -225,4 +235,4 @@ def _is_of_a_template(problem: Problem, source: Source) -> bool:
     line = problem.line
     nearby = source.text.split("\n", line)[max(0, line - 2) : line] if line else []
     has_syntax = any(re.search(r"\{\{|\{%|<%|^\s*#@", each) for each in nearby)
-    return has_syntax or problem.message == _IS_A_TEMPLATE
+    return has_syntax or problem.message in (_IS_A_TEMPLATE, WORKLOAD_IS_A_TEMPLATE)

@@ -65,23 +65,26 @@ SECRET = {"substituteFrom": [{"kind": "Secret", "name": "private"}]}
 
 def checked(folder, files):
     need_programs("helm", "kustomize")
-    report = in_process("check", ".", "--format=json", cwd=write(folder, files)).json
+    run = in_process("check", ".", "--format=json", cwd=write(folder, files))
+    report = run.json
     loud = [each for each in report["findings"] if each["severity"] != "note"]
     found = sorted(f"{each['severity']} {each['rule']}" for each in loud)
-    return found, ["may override" in each["message"] for each in report["skipped"]]
+    return found, "may override" in " ".join(run.stderr.split()), run.status
 
 
 @pytest.mark.parametrize(
     ("post_build", "grace", "expected"),
     [
-        (SECRET, "${GRACE:=5}", (["warning hook-exceeds-grace"], [True])),
-        (SECRET, "${GRACE:=60}", ([], [True])),
-        (SECRET, 5, (["error hook-exceeds-grace"], [True])),
-        ({"substitute": {"A": "b"}}, "${GRACE:=5}", (["error hook-exceeds-grace"], [])),
+        (SECRET, "${GRACE:=5}", (["warning hook-exceeds-grace"], True, 3)),
+        (SECRET, "${GRACE:=60}", ([], True, 3)),
+        (SECRET, "${GRACE}", ([], True, 3)),
+        (SECRET, 60, ([], True, 0)),
+        (SECRET, 5, (["error hook-exceeds-grace"], True, 1)),
+        ({"substitute": {"A": "b"}}, "${GRACE:=5}", (["error hook-exceeds-grace"], False, 1)),
         (
             SECRET | {"substitute": {"GRACE": "5", "TZ": "CET"}},
             "${GRACE:=60}",
-            (["error hook-exceeds-grace"], []),
+            (["error hook-exceeds-grace"], False, 1),
         ),
     ],
 )
@@ -94,10 +97,17 @@ def test_a_default_that_a_secret_may_override_is_not_certain(tmp_path, post_buil
     assert checked(tmp_path, files) == expected
 
 
-@pytest.mark.parametrize(("sleep", "severity"), [("${PAUSE:=50}", "warning"), (50, "error")])
-def test_such_a_default_in_a_release_gives_no_error(tmp_path, sleep, severity):
-    files = apps(helm_release(values={"sleep": sleep}), postBuild=SECRET)
-    assert checked(tmp_path, files)[0] == [f"{severity} hook-exceeds-grace"]
+@pytest.mark.parametrize(
+    ("values", "severity", "status"),
+    [
+        ({"sleep": "${PAUSE:=50}"}, "warning", 3),
+        ({"sleep": 50, "zone": "${ZONE:=a}"}, "warning", 3),
+        ({"sleep": 50}, "error", 1),
+    ],
+)
+def test_such_a_default_in_a_release_gives_no_error_and_no_pass(tmp_path, values, severity, status):
+    found, _, ended = checked(tmp_path, apps(helm_release(values=values), postBuild=SECRET))
+    assert (found, ended) == ([f"{severity} hook-exceeds-grace"], status)
 
 
 def test_values_that_a_patch_has_changed_have_no_file_to_edit(tmp_path):

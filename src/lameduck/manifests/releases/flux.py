@@ -4,11 +4,13 @@ https://fluxcd.io/flux/components/helm/helmreleases/
 https://fluxcd.io/flux/components/kustomize/kustomizations/
 """
 
+import re
 from functools import lru_cache
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from lameduck.manifests.differences import changed_fields
 from lameduck.manifests.discovery import files_used_by, kustomization_in
 from lameduck.manifests.fields import Field, Manifest, field_over
 from lameduck.manifests.kustomize import resources_of, substituted
@@ -34,6 +36,9 @@ from lameduck.manifests.releases.values import (
 from lameduck.manifests.source import Problem, Source
 from lameduck.model.errors import LameduckError
 
+_ABOUT_STOPPING = (
+    "(?i)grace|pre_?stop|shutdown|drain|sleep|terminat|(?:min|maxun)_?available|disruption|pdb"
+)
 _OVERRIDES = ("patches", "patchesStrategicMerge", "images", "namePrefix", "nameSuffix")
 
 
@@ -116,6 +121,20 @@ def add_helm_release(root: Field, resolver: Resolver, found: Declarations) -> No
             has_assumed_values=is_assumed or _holds_a_default(manifest, "spec", "postRenderers"),
         )
     )
+
+
+def stops_by_a_default(manifest: Manifest) -> bool:
+    """Return whether a variable's default, which may be overridden, affects how pods stop.
+
+    It does if the path of its field, or the line that it is on, names something like a grace
+    period, a hook, a drain time or a PodDisruptionBudget.
+    """
+    for path, value in changed_fields(manifest.data, manifest.written or manifest.data):
+        text = " ".join(value) if isinstance(value, list) else str(value)
+        words = [*map(str, path), *(line for line in text.splitlines() if "${" in line)]
+        if re.search(_ABOUT_STOPPING, " ".join(words)):
+            return True
+    return False
 
 
 def _holds_a_default(manifest: Manifest, outer: str, inner: str) -> bool:

@@ -71,8 +71,6 @@ def run_task(task: Declared | Manifest, resolver: Resolver, options: HelmOptions
             add_helmfile(task, resolver, found)
         elif isinstance(task, KustomizeBuild):
             result.source = render_kustomization(replace(task, may_fetch=options.may_fetch))
-            if result.source.without_defaults:
-                found.skipped.append(Problem(result.source.name, None, _WITH_DEFAULTS))
         else:
             is_remote = resolver.downloads.holds(task.chart) or bool(
                 task.declared_in and task.chart.is_file()
@@ -83,7 +81,21 @@ def run_task(task: Declared | Manifest, resolver: Resolver, options: HelmOptions
         if result.source:
             result.manifests, problems = manifests_of(result.source, result.secrets)
             found.problems += problems
+            if result.source.without_defaults:
+                _note_defaults(result.source, result.manifests, found)
     return result
+
+
+def _note_defaults(source: Source, manifests: Sequence[Manifest], found: Declarations) -> None:
+    """Record that a build used the defaults of Flux variables, which the cluster may override."""
+    if names := [str(each) for each in manifests if flux.stops_by_a_default(each)]:
+        message = (
+            f"{_WITH_DEFAULTS}. One of them sets how pods stop in {listing(names)}, so put that "
+            "variable in `postBuild.substitute`, or write its value"
+        )
+        found.unrendered.append(Problem(source.name, None, message))
+    else:
+        found.skipped.append(Problem(source.name, None, _WITH_DEFAULTS))
 
 
 def _place_of(task: Declared | Manifest) -> _Place:

@@ -152,7 +152,7 @@ def gaps_in(report: CheckReport) -> Iterator[str]:
     They cover charts that were not rendered in full, unreadable inputs and skipped inputs.
     """
     if unrendered := len(report.unrendered):
-        releases = count(unrendered, "release or chart was", "releases or charts were")
+        releases = count(unrendered, "release or template was", "releases or templates were")
         yield f"{releases} not rendered in full, and what is missing was not checked."
         if remote := sum("--fetch" in each.message for each in report.unrendered):
             which = "it" if remote == unrendered else f"that for {remote:,} of them"
