@@ -164,6 +164,7 @@ def test_spring_boot_s_nested_yaml_can_turn_its_drain_off():
         ("busybox:1.36", ["httpd", "-f"], False),
         ("busybox:1.36", ["sh", "-c", "exec httpd -f"], False),
         ("shop/web", ["/bin/busybox", "httpd", "-f"], False),
+        ("shop/web", ["httpd", "-f", "-p", "8080"], False),
         ("debian", ["httpd", "-DFOREGROUND"], True),
     ],
 )

@@ -162,6 +162,8 @@ class Container:
             return None if self.at["command"] else self.image.server
         name = self.launch.name
         is_lookalike = name in self.image.not_servers or f"busybox {name}" in " ".join(self.argv)
+        # Only BusyBox's httpd, and not Apache's, has the option -p.
+        is_lookalike |= name == "httpd" and any(re.match("-[fv]*p", w) for w in self.launch.argv)
         if self.image.server and self._is_own_entrypoint(self.launch.argv[0]):
             return self._server_behind_entrypoint()
         return None if is_lookalike else server_running(name, self.launch.argv)
