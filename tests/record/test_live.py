@@ -75,7 +75,7 @@ def test_the_33_pods_are_judged_right_and_stop_as_the_model_says(whole_lab):
     # Times are in whole seconds. A busy kubelet makes some stops late, but none early.
     # A pod that was left to finish its 20 s of work would be at least 14 s late.
     assert all(-1 <= each < 14 for each in delays.values()), delays
-    assert (min(delays.values()) <= 1, median(delays.values()) <= 3) == (True, True), delays
+    assert median(delays.values()) <= 1, delays
 
 
 def test_a_silent_error_fails_the_gate_and_is_kept_with_its_log(cluster):
