@@ -84,6 +84,11 @@ def test_an_init_may_rewrite_a_signal():
         ["env", "GREETING=say hunter2", "app"],
         ["app", "--password", "hunter2"],
         ["app", "--api-key=hunter2"],
+        ["redis-cli", "-h", "db", "-a", "hunter2", "shutdown"],
+        ["env", "A=1", "/usr/bin/redis-cli", "-a", "hunter2"],
+        ["curl", "-u", "me:hunter2", "localhost"],
+        ["curl", "-H", "Authorization: token hunter2"],
+        ["mysqladmin", "-phunter2", "shutdown"],
         ["app", "-Dspring.datasource.password=hunter2"],
         ["app", "postgres://me:hunter2@db/shop"],
         ["sh", "-c", "A='say hunter2' exec app --token hunter2"],
@@ -96,5 +101,6 @@ def test_a_shown_command_holds_no_credential(command):
 
 def test_a_shown_command_keeps_the_rest():
     assert shown_command(["sh", "-c", "A=1 app --workers=4"]) == "sh -c 'A=*** app --workers=4'"
+    assert shown_command(["redis-cli", "-p", "1", "-a", "x", "save"]).endswith("-p 1 -a *** save")
     assert shown_command(["app", "--keep-alive", "5"]) == "app --keep-alive 5"
     assert redact("http://h/slow?seconds=2&token=abc") == "http://h/slow?seconds=2&token=***"

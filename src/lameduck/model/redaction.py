@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 HIDDEN = "***"
@@ -48,6 +48,7 @@ _HIDE_IN_CODE_AFTER = (
 )
 _SHORTEST_SECRET = 6
 _LONGEST_SHOWN = 400
+_MOST_PROGRAMS = 6
 
 
 def redact(text: str, longest: int | None = _LONGEST_SHOWN) -> str:
@@ -81,16 +82,25 @@ def redact_code(text: str, longest: int | None = None) -> str:
 
 def redact_words(words: Sequence[str]) -> list[str]:
     """Return a command's words with likely credentials hidden, such as the one after `--token`."""
-    shown = []
-    for index, word in enumerate(words):
-        option = words[index - 1] if index else ""
-        is_value = re.fullmatch(r"-[\w.-]+", option) and not _is_script_flag(option)
-        # The program is included, since it decides what an option such as `-a` means.
-        line = f"{words[0][:_LONGEST_SHOWN]} {option} {shlex.quote(word)}"
-        is_secret = is_value and redact_code(line).rstrip("'").endswith(HIDDEN)
-        own = redact_code(word)
-        shown.append(HIDDEN if is_secret and own == word else own)
-    return shown
+    return [
+        HIDDEN if is_secret else redact_code(word)
+        for word, is_secret in zip(words, _secret_by_position(words), strict=True)
+    ]
+
+
+def _secret_by_position(words: Sequence[str]) -> Iterator[bool]:
+    """Yield, for each word of a command, whether only the words before it mark it as a secret."""
+    # The program decides what an option such as `-a` means, and it may follow a wrapper.
+    programs: list[str] = []
+    option = ""
+    for word in (each[:_LONGEST_SHOWN] for each in words):
+        line = " ".join((*programs, option, shlex.quote(word)))
+        is_candidate = (option or word.startswith("-")) and redact_code(word) == word
+        yield bool(is_candidate) and redact_code(line).rstrip("'").endswith(HIDDEN)
+        option = word if re.fullmatch(r"-[\w.-]+", word) and not _is_script_flag(word) else ""
+        name = word.rpartition("/")[2]
+        if len(programs) < _MOST_PROGRAMS and re.fullmatch(r"[a-z][\w.-]*", name):
+            programs.append(name)
 
 
 def shown_command(command: Sequence[str]) -> str:
@@ -98,10 +108,11 @@ def shown_command(command: Sequence[str]) -> str:
 
     A word of more than 400 characters is cut short.
     """
-    words = []
-    for previous, word in zip(["", *command], command, strict=False):
+    words, secrets = [], _secret_by_position(command)
+    for previous, word, is_secret in zip(["", *command], command, secrets, strict=False):
         assignment = re.match(_WHOLE_ASSIGNMENT, word[:_LONGEST_SHOWN])
-        if re.fullmatch(_SECRET_FLAG, previous[:_LONGEST_SHOWN]) and not word.startswith("-"):
+        follows_secret_flag = re.fullmatch(_SECRET_FLAG, previous[:_LONGEST_SHOWN])
+        if is_secret or (follows_secret_flag and not word.startswith("-")):
             words.append(HIDDEN)
         elif assignment and not _is_script_flag(previous):
             words.append(f"{assignment[1]}={HIDDEN}")

@@ -64,7 +64,7 @@ def without_values(words: list[str]) -> tuple[list[str], bool]:
     for pattern in (_ANY_ASSIGNMENT, _DEFAULT_OF_VARIABLE):
         hidden = [pattern.sub(rf"\g<1>{HIDDEN}", word) for word in hidden]
     if redact(line := shlex.join(hidden), longest=None).count(HIDDEN) > line.count(HIDDEN):
-        # Some credentials, such as that of `redis-cli -a`, are recognised only in the whole line.
+        # Some credentials are recognised only in the whole line.
         hidden = [hidden[0], HIDDEN]
     return hidden, hidden != words
 
