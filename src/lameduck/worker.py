@@ -36,7 +36,8 @@ _STALL, _CATCH_UP_WITHIN = 0.25, 2.0
 class Stopping(Exception):
     """Raised on entering a job once the worker has been told to stop and its jobs have ended.
 
-    It ends the `with Worker()` block, which suppresses it.
+    It ends the `with Worker()` block, which suppresses it. While that block is open, it also ends
+    any other thread without a traceback.
     """
 
 
@@ -45,7 +46,8 @@ class Worker:
 
     The `with` block runs an HTTP server for the controller to call, on `port` at `host`, or at
     every address if `host` is empty. If the block is entered in the main thread, SIGTERM calls
-    `stop`, unless `handles_sigterm` is false. A request to pause must give the pod's UID.
+    `stop`, unless `handles_sigterm` is false. A request to pause must give the pod's UID. If the
+    worker cannot find that UID in `LAMEDUCK_POD_UID` or its mounts, it is never paused.
     """
 
     def __init__(self, port: int = _PORT, *, host: str = "", handles_sigterm: bool = True) -> None:

@@ -12,7 +12,7 @@ from lameduck.manifests.loading import load_objects, manifests_of
 from lameduck.manifests.source import Origin, Source
 from lameduck.model.actions import ExecAction, FailingAction, HttpGetAction, SleepAction
 from lameduck.workload.cluster import ClusterFacts
-from lameduck.workload.edits import Fix
+from lameduck.workload.edits import Fix, sleep_in
 from lameduck.workload.prestop import pre_stop_hooks
 from lameduck.workload.selection import SelectedWorkload, workload_of_image
 from lameduck.workload.template import templates_in
@@ -142,3 +142,33 @@ def test_the_grace_period_that_an_operator_gives(version, kind, spec, grace):
     (manifests,) = load_objects("lab", Origin.CLUSTER, [obj(kind, spec, api=version)]).values()
     (template,) = templates_in(manifests[0])
     assert (template.grace_field.integer() or template.default_grace) == grace
+
+
+@pytest.mark.parametrize(
+    ("script", "is_replaceable"),
+    [
+        ("exec sleep 2", True),
+        ("sleep 2 || true", True),
+        ("sleep 2; exec nginx -s quit", False),
+        ("sleep 2 || kill 1", False),
+        ("/deregister.sh & sleep 2", False),
+        ("nginx -s quit & sleep 2", False),
+        ("> /tmp/draining; sleep 2", False),
+    ],
+)
+def test_a_fix_replaces_only_a_hook_that_just_sleeps(script, is_replaceable):
+    workload = from_a_file(deployment(hook=script)).workload
+    assert (sleep_in(workload, workload.containers, 10) is not None) is is_replaceable
+
+
+@pytest.mark.parametrize(
+    ("init", "script", "survives"),
+    [
+        ([], "serve; echo done", True),
+        (["tini", "--"], "serve; echo done", False),
+        (["tini", "--"], "trap 'echo bye' TERM; serve; echo done", True),
+    ],
+)
+def test_a_shell_under_an_init_dies_of_the_signal_unless_it_traps_it(init, script, survives):
+    workload = from_a_file(deployment(command=[*init, "sh", "-c", script])).workload
+    assert workload.containers[0].ignores_signal is survives

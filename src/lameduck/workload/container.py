@@ -240,7 +240,8 @@ class Container:
     def has_unknown_hook(self) -> bool:
         """Whether it is not known how long the preStop hook takes, or what it achieves.
 
-        It is False if the hook only sleeps for a fixed time, or is seen to stop the main program.
+        It is False if there is no hook, if the hook only prints and sleeps for a fixed time, or if
+        it is seen to stop the main program and runs no unknown program.
         """
         hook = self.hook
         return (
@@ -356,10 +357,16 @@ class Container:
 
     @property
     def ignores_signal(self) -> bool:
-        """Whether PID 1 is known to survive the stop signal, so that only SIGKILL ends it."""
-        blocker = self.launch.blocker
-        is_shell = blocker is not None and blocker.obstacle in _SHELL_STAYS
-        return self.has_no_handler or (is_shell and self.has_own_pid1)
+        """Whether the container seems to survive its stop signal, so that only SIGKILL ends it.
+
+        It does if PID 1 has no handler, or if a shell keeps the signal from the app and lives on.
+        That includes a shell which only may do so, as when the image's `sh` is not known.
+        """
+        launch, blocker = self.launch, self.launch.blocker
+        if not (blocker and blocker.obstacle in _SHELL_STAYS and self.has_own_pid1):
+            return self.has_no_handler
+        # Under an init, a shell dies of the signal unless it has a trap.
+        return blocker.is_pid1 or (launch.signal in blocker.traps and not launch.group_init)
 
     def field_of(self, script: Script | None) -> Field:
         """Return the manifest field that holds the text of a script that the container runs.
@@ -452,9 +459,7 @@ class Container:
 
     @property
     def assumptions(self) -> tuple[str, ...]:
-        """Sentences for the report that state what lameduck assumed about the container's stop
-        signal, such as that its image sets no STOPSIGNAL.
-        """
+        """Sentences for the report on what lameduck assumed about the container's stop signal."""
         if self.loses_its_stop_signal:
             return (f"Assumed: {STOP_SIGNAL_IS_DROPPED}.",)
         return ("Assumed: the image sets no STOPSIGNAL.",) if self.signal_is_assumed else ()

@@ -71,7 +71,8 @@ def more_grace(workload: Workload, needs: float) -> Fix | None:
 
     Return None if the grace period is long enough already, if `needs` is infinite, or if the pod
     would not get that much time, as on a spot node or past Knative's limit of 600 seconds. A fix to
-    over 600 seconds is marked as unsafe, so `--fix` does not apply it by default.
+    over 600 seconds is marked as unsafe, so `--fix` does not apply it by default. The caller must
+    check `workload.grace_is_known`, since the fix would overwrite a placeholder.
     """
     is_ignored = any(each.platform.ignores_grace for each in workload.placements)
     if needs == NEVER or is_ignored or _cap_below(workload, needs):
@@ -163,10 +164,13 @@ def sleep_in(
 ) -> Fix | None:
     """Return a fix that gives these containers a preStop sleep, or None if that cannot be done.
 
-    It cannot if one has a hook that does more than sleep, or if the platform or the image does not
-    allow it. The result is also None if all of them sleep that long already. The fix also lengthens
-    the grace period by as much as the sleep adds. With `keep_grace`, it does so only if the sleep
-    does not fit, and only as far as the containers need in order to stop after it.
+    It cannot if one has a hook that does more than sleep, if the platform or the image does not
+    allow it, or if the grace period is 0 or a placeholder. The result is also None if all of them
+    sleep that long already.
+
+    The fix also lengthens the grace period by as much as the sleep adds, up to the platform's
+    limit. With `keep_grace`, it does so only if the sleep does not fit, and only as far as the
+    containers need in order to stop after it.
     """
     native = workload.cluster.has(SLEEP_ACTION_SINCE)
     if workload.hooks_are_rejected or not workload.grace_is_known or workload.spec_grace == 0:

@@ -69,7 +69,7 @@ class Scale(Struct, frozen=True):
 
     @property
     def is_at_most_one(self) -> bool:
-        """Whether the workload is known never to have a second replica."""
+        """Whether the manifests give the workload no second replica, even if that `is_assumed`."""
         return self.most == 1 if self.autoscaler else self.most <= 1
 
 
@@ -95,7 +95,7 @@ class Inventory:
         operated = set(self.operated)
         self.templates = [each for each in every if each not in operated]
         """The pod templates to check, less those in `operated`. A Pod, ReplicaSet or Job is left
-        out if its owner is among the manifests."""
+        out if its owner is among the manifests, or an earlier object with the same owner is."""
         self._by_manifest: dict[Manifest, list[PodTemplate]] = defaultdict(list)
         self._by_label: dict[tuple[str, ...], list[PodTemplate]] = defaultdict(list)
         for template in self.templates:
@@ -156,9 +156,9 @@ class Inventory:
     def templates_of(self, manifest: Manifest) -> list[PodTemplate]:
         """Return the pod templates to check in this object.
 
-        The list is empty for a Pod, ReplicaSet or Job whose owner is also among the manifests. It
-        is also empty for an operator's custom resource that leaves the app container to the
-        operator, as a `Prometheus` usually does.
+        The list is empty for a Pod, ReplicaSet or Job if its owner, or an earlier object with the
+        same owner, is among the manifests. It is also empty for an operator's custom resource that
+        leaves the app container to the operator, as a `Prometheus` usually does.
         """
         return self._by_manifest.get(manifest, [])
 
@@ -178,6 +178,7 @@ class Inventory:
         """Return the least and the most replicas that the pod template's workload can have.
 
         Return None if no autoscaler targets it and `replicas` is a placeholder such as `${COUNT}`.
+        A kind that has no `replicas`, such as a DaemonSet or a Job, gives an assumed 1.
         """
         if template not in self._scales:
             self._scales[template] = self._read_scale(template)

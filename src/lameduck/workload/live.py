@@ -100,6 +100,9 @@ async def snapshot_of(
     `selected` says which workloads match it. The Namespace objects that are fetched are those named
     in `with_namespaces`, and those with a pod labelled `lameduck/busy-guard`. Secrets are never
     read.
+
+    A kind that may not be listed is noted in the result's `unread`. If no workload was found
+    either, its `ApiError` is raised instead.
     """
     lister = _ObjectLister(client, namespace)
     version = await server_version(client)

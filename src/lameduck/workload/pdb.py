@@ -148,6 +148,7 @@ def declared_pdbs(inventory: Inventory) -> list[DeclaredPdb]:
     """Return the PodDisruptionBudgets among the manifests, each with the templates it selects.
 
     A PDB is left out if its `minAvailable` or `maxUnavailable` is a placeholder such as `${MIN}`.
+    So is a malformed one, which is recorded in `inventory.misshapen`.
     """
 
     def read(manifest: Manifest) -> Iterator[DeclaredPdb]:

@@ -58,8 +58,9 @@ def placements_of(
     """Return the platforms (kinds of node, such as spot) on which the pod runs or may run.
 
     They are inferred from the pod's scheduling fields, such as its node selector and tolerations,
-    and from the Karpenter NodePool or GKE ComputeClass that it selects.
-    `given` adds platforms that are already known to apply, as from `--platform`.
+    and from the Karpenter NodePool or GKE ComputeClass that it selects. `given` adds platforms that
+    are already known to apply, as from `--platform`. Even one of those is left out if the pod has
+    the annotation that exempts it, or labels that rule it out.
     """
     if not given and _SCHEDULING.isdisjoint(template.spec.names()):
         return []

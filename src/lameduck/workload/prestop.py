@@ -78,13 +78,15 @@ class Hook(Struct, frozen=True):
         """Whether the hook waits for a fixed time and does nothing else."""
         analysis = self.analysis
         sleeps = all(each.rpartition("/")[2] in _SLEEP_AND_SHELLS for each in analysis.programs)
-        return sleeps and not analysis.opaque and 0 < analysis.least == analysis.most < NEVER
+        acts = analysis.opaque or analysis.does_more_than_sleep or analysis.changed_files
+        return sleeps and not acts and 0 < analysis.least == analysis.most < NEVER
 
     @property
     def may_drain(self) -> bool:
         """Whether the hook might stop the app gracefully, or wait until its work is done.
 
-        It cannot if it only prints and sleeps for a fixed time.
+        It cannot if it only prints and sleeps for a fixed time. Its background jobs are not
+        considered.
         """
         analysis = self.analysis
         is_fixed = analysis.least == analysis.most < NEVER and not analysis.opaque
@@ -196,7 +198,11 @@ def read_hook(
 
 
 def pre_stop_hooks(containers: Iterable[PodContainer]) -> dict[str, Hook]:
-    """Return the preStop hooks of a live pod's containers, by container name."""
+    """Return the preStop hooks of a live pod's containers, by container name.
+
+    The containers' variables, files and ports are not read, nor is `hostNetwork`. So rely on a
+    hook's `kind` and `analysis`, and not on its `target` or `action`.
+    """
     hooks = {
         each.name: read_hook(field_over({"lifecycle": {"preStop": each.lifecycle.pre_stop}}))
         for each in containers

@@ -2,6 +2,7 @@
 
 A Deployment or an Argo Rollout keeps them in its ReplicaSets, and a StatefulSet or a DaemonSet in
 its ControllerRevisions. Only hashes of a template are kept, since it holds environment values.
+They differ from one process to the next, so they must not be stored.
 """
 
 from collections import defaultdict

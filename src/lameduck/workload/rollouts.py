@@ -90,7 +90,8 @@ def rolling_update_of(template: PodTemplate, inventory: Inventory) -> RolloutLim
 def replaces_every_pod(template: PodTemplate) -> bool:
     """Return whether a change of the template would make the workload replace all its pods.
 
-    It would not if the workload is paused, has a `partition`, or has the strategy `OnDelete`.
+    It would not if the workload is paused, has a `partition`, or has the strategy `OnDelete`. The
+    kind is not checked, so a Job or a bare Pod gives True.
     """
     spec = template.manifest.root["spec"]
     strategy = spec["updateStrategy"]

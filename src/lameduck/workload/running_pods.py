@@ -157,13 +157,16 @@ def with_pod_fixes(workload: Json, fixes: PodFixes) -> Json:
     """Return a workload or pod with the auto-fix guard's changes written into its pod spec.
 
     `fixes` holds those changes: preStop sleeps and a longer grace period. `workload` itself is not
-    modified.
+    modified. A workload with no `spec.template`, such as a CronJob, is returned unchanged.
     """
     return _with_template(workload, fixes.applied_to) if fixes else workload
 
 
 def with_pod_annotation(workload: Json, key: str, value: str) -> Json:
-    """Return a copy of a workload or pod whose pods have this annotation."""
+    """Return a copy of a workload or pod whose pods have this annotation.
+
+    A workload with no `spec.template`, such as a CronJob, is returned unchanged.
+    """
 
     def annotated(template: Json) -> Json:
         meta = template.get("metadata") or {}
@@ -174,12 +177,18 @@ def with_pod_annotation(workload: Json, key: str, value: str) -> Json:
 
 
 def with_grace(workload: Json, seconds: int) -> Json:
-    """Return a copy of a workload or pod whose pods have this grace period."""
+    """Return a copy of a workload or pod whose pods have this grace period.
+
+    A workload with no `spec.template`, such as a CronJob, is returned unchanged.
+    """
     return _with_template(workload, lambda template: with_stop_settings(template, {}, seconds))
 
 
 def without_hooks(workload: Json, containers: Iterable[str]) -> Json:
-    """Return a copy of a workload or pod in which these app containers have no preStop hook."""
+    """Return a copy of a workload or pod in which these app containers have no preStop hook.
+
+    A workload with no `spec.template`, such as a CronJob, is returned unchanged.
+    """
     hooks = dict.fromkeys(containers)
     return _with_template(workload, lambda template: with_stop_settings(template, hooks, None))
 

@@ -27,7 +27,8 @@ def sandbox_spec_of(workload: Workload, overrides: Overrides, main: str) -> sand
     """Return a description of the workload's pod from which Docker or Podman can start it.
 
     `overrides` are the user's command-line changes to the pod, and `main` names the container that
-    receives the test traffic.
+    receives the test traffic. Raise `LameduckError` if a container, volume, ConfigMap or Secret
+    that is named does not exist, and `ShapeError` if a field is malformed.
     """
     return _SandboxBuilder(workload, overrides, main).sandbox_spec()
 

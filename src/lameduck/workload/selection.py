@@ -58,7 +58,8 @@ class SelectedWorkload:
     def edited(self, fix: Fix) -> "SelectedWorkload":
         """Return a copy of this selection with the fix applied to its manifest, in memory only.
 
-        Raise `CannotEditError` if the fix's edits cannot be made.
+        The fix's edits to a Dockerfile or its scripts are ignored. Raise `CannotEditError` if the
+        others cannot be made.
         """
         document = self.workload.manifest.document
         revisions = {document: edited_document(document, fix.edits)}

@@ -191,11 +191,11 @@ class ContainerSettings:
         return "" in condition.values and self.is_unset(program, condition.setting)
 
     def is_unset(self, program: Configurable, names: SettingNames) -> bool:
-        """Return whether the program is certainly not given the setting that has these `names`.
+        """Return whether the program is known not to be given the setting that has these `names`.
 
-        The result is False if the setting is found, or might be somewhere that lameduck cannot
-        read. It might be if the command line is unknown or names an unreadable config file, or if
-        the program reads config files from its image and no Dockerfile shows them.
+        The result is False if the setting is found, or might be in a command line or config file
+        that lameduck cannot read, such as one in an image with no known Dockerfile. An `envFrom`
+        that cannot be read is assumed not to set it.
         """
         if self.find(program, names) or not (self._argv or self._image.build):
             return False

@@ -129,7 +129,9 @@ class ShutdownTimeline(Struct, frozen=True):
     def needed_by(self, timing: ContainerTiming) -> float:
         """Return the seconds from the stop request until this container can finish stopping.
 
-        For a native sidecar, that includes waiting for the containers that must exit before it.
+        That is when the kubelet signals it, plus the time that it then needs. So its hook, and a
+        native sidecar's wait for the other containers, count only up to the end of the grace
+        period.
         """
         return self.predicted()[timing.name].times.signal_at + timing.needs_after_hook
 

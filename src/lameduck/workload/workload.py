@@ -82,7 +82,7 @@ class Workload:
         self._asked_grace = template.default_grace if self.spec_grace is None else self.spec_grace
         self.grace = effective_grace(self._asked_grace)
         """The grace period in seconds that the kubelet applies, ignoring limits such as a spot
-        node's."""
+        node's. If the manifest has a placeholder, it is the default."""
         self.grace_is_known = not self.grace_field.is_placeholder
         given = (*self.cluster.platforms, *self.cluster.placed.get(self.manifest.ref, ()))
         self.placements = placements_of(template, scope.inventory, given)
@@ -159,7 +159,10 @@ class Workload:
 
     @cached_property
     def timeline(self) -> ShutdownTimeline:
-        """The grace period, and the time that each container needs within it."""
+        """The grace period, and the time that each container needs within it.
+
+        Reading it raises `ShapeError` if the `lameduck/drain-time` annotation is not a duration.
+        """
         platform = self.capping.platform if self.capping else None
         return ShutdownTimeline(
             self.manifest.ref,
@@ -235,7 +238,7 @@ class Workload:
     def keeps_serving(self, container: Container) -> float | None:
         """Return how many seconds the container still accepts connections once its pod is deleted.
 
-        Return None if that is not known.
+        Return None if that is not known, or if the container ignores its stop signal.
         """
         timings = {each.name: timing for each, timing in self.timings}
         timing = timings[container.name]

@@ -25,6 +25,7 @@ from lameduck.model.stop import NEVER
 
 _MOST_STEPS = 5000
 _DEEPEST_CALL = 8
+_DO_NOTHING = (":", "true", "exit")
 WATCHES_PID1 = re.compile(
     r"/proc/1\b(?!/fd/)|\bkill +(?:-0|-s +0|-n +0) +1\b|\bps +(?:-p *)?1\b|--pid[= ]1\b"
 )
@@ -48,9 +49,12 @@ class HookAnalysis(Struct):
     least: float = 0.0
     """The shortest that the hook takes. Unknown programs count as instant."""
     most: float = 0.0
-    """The longest that the hook takes, or infinity. Unknown programs are not counted."""
+    """The longest that the hook takes, or infinity. An unknown program counts only for the time
+    limit that it is given, if any."""
     opaque: bool = False
     """Whether the hook runs a program whose duration is unknown."""
+    does_more_than_sleep: bool = False
+    """Whether the hook is seen to run any other program, even in a branch or in the background."""
     lingers: bool = False
     """Whether a background job keeps the hook's output open, which containerd waits for."""
     endless_wait: ScriptPosition | None = None
@@ -65,7 +69,7 @@ class HookAnalysis(Struct):
     sent: tuple[str, ScriptPosition] | None = None
     """The first signal that the hook sends, and the position of the command that sends it."""
     delay_before_sending: float | None = None
-    """How long the hook sleeps before it sends a signal, or None if that is unknown."""
+    """How long the hook sleeps before its first signal, or None if unknown or it sends none."""
     waits_after_sending: bool = False
     """Whether the hook waits, or runs an unknown program, after its first signal."""
     stop_requests: list[StopRequest] = []
@@ -73,9 +77,10 @@ class HookAnalysis(Struct):
     trusts_a_limit: bool = False
     """Whether `most` includes a timeout that is given to a program which lameduck cannot read."""
     changed_files: list[str] = []
-    """The files in the hook's `touch`, `rm`, `mv` and `>`, which the app might watch."""
+    """The absolute paths in the hook's `touch`, `rm`, `mv` and `>`, which the app might watch."""
     programs: list[str] = []
-    """The programs that the hook runs unconditionally, as they are written."""
+    """The first word of each command that the hook is sure to run in the foreground. That may be a
+    wrapper, such as `env` or `exec`."""
     unreadable: list[Script] = []
     """The hook's scripts whose text is known, but cannot be parsed."""
 
@@ -171,6 +176,7 @@ class _HookAnalyser:
                 self._values = polls.later(self._values, seconds)
             self._may_have_waited |= not certain
             return self._wait(seconds, seconds, place)
+        self.analysis.does_more_than_sleep |= name not in _DO_NOTHING
         if name == "tail" and re.search(r" -\w*[fF]", line):
             if WATCHES_PID1.search(line):
                 self.analysis.waits_for_pid1 = place
@@ -303,13 +309,15 @@ class _HookAnalyser:
     def _in_background(self, job: syntax.Statement, script: Script | None, depth: int) -> None:
         """Record when a background job, which a preStop hook's script starts with `&`, would end.
 
-        Anything else that the job does, such as sending a signal, is left out of the hook's
-        analysis.
+        Its signals, and the files that it changes, are left out of the hook's analysis.
         """
         inner = _HookAnalyser(self._values, self._read)
         inner._functions, inner._steps = dict(self._functions), self._steps + 1
         _, most = inner._statement(job, script, False, depth)
         self._steps = inner._steps
+        self.analysis.does_more_than_sleep |= (
+            inner.analysis.does_more_than_sleep or inner.analysis.opaque
+        )
         holds_output = not (self._may_be_redirected or inner._may_be_redirected)
         self.jobs.append(
             _BackgroundJob(self._slept + most, inner.analysis.endless_wait, holds_output)

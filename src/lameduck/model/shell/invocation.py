@@ -179,5 +179,8 @@ def script_of(argv: Sequence[str], read: ReadFile) -> Script | None:
 
 
 def sets_errexit(options: Sequence[str]) -> bool:
-    """Return whether these options, of a shell or of `set`, make a failed command end a script."""
+    """Return whether the command line of a shell, or of `set`, makes a failure end the script.
+
+    `options` must begin with the program's name, as in `["sh", "-e"]`.
+    """
     return re.search(r" -(?:[a-zA-Z]*e[a-zA-Z]*|[a-z]*o errexit)\b", " ".join(options)) is not None

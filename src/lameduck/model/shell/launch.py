@@ -119,6 +119,9 @@ class Blocker(Struct, frozen=True):
     `exec` before all of them brings the signal to the app, and changes nothing else. It is empty
     if that is not certain.
     """
+    is_pid1: bool = True
+    """Whether a shell that keeps the signal is the container's first process, as it is not under
+    an init such as tini."""
     is_shared: bool = False
     """Whether other code uses the script or function too, so that adding `exec` is not safe."""
     traps: tuple[str, ...] = ()
@@ -145,7 +148,8 @@ class Launch(Struct, frozen=True):
     is_pid1: bool = True
     """Whether the program is the container's first process, with no parent such as an init."""
     blocker: Blocker | None = None
-    """The outermost process that keeps the signal from the program, or None if none is seen."""
+    """The process that keeps the signal from the program, or None if none is seen. Of several, it
+    is the outermost, unless one is a wrapper such as `su`."""
     handled_by_script: bool = False
     """Whether a shell trap takes the signal, in which case its effect is unknown."""
     is_forwarded: bool = False
@@ -155,7 +159,7 @@ class Launch(Struct, frozen=True):
     stray: Stray | None = None
     """A second server that the start script leaves in the background, or None if none is seen."""
     unread: str | None = None
-    """The name of a script, or likely script, that could not be followed, or None if none."""
+    """The name of a script file, or likely one, that could not be followed, or None if none."""
 
     folder: str = ""
     """The folder that a start script changed to before it ran the program, if any."""
@@ -316,6 +320,7 @@ class Launcher(Struct, frozen=True):
             lacking_exec=(*blocker.lacking_exec, *further)
             if blocker.lacking_exec and is_cured_below
             else (),
+            is_pid1=launch.is_pid1,
             below=inner.blocker,
             unread_below=inner.unread,
         )
