@@ -67,6 +67,8 @@ class RuleRunner(Struct, frozen=True):
     annotation_policy: AnnotationPolicy = AnnotationPolicy.ALLOW
     only: Container[ObjectRef] | None = None
     """If this is given, the rules about a single workload run only on these."""
+    only_rules: Container[str] = frozenset(RULES)
+    """Only the rules with these IDs are run. By default, all are."""
     describe: Callable[[Workload], Any] | None = None
     """If this is given, the results hold what it returns for each workload, which must pickle."""
     uses_defaults: bool = True
@@ -143,7 +145,7 @@ class RuleRunner(Struct, frozen=True):
         forked = batches if may_fork and len(holders) >= _FEWEST_TO_FORK else []
         shared = chain(RULES.values(), inventory.manifests)
         with working_ahead(in_the_fork, forked, shared) as ahead:
-            between_objects = list(_run_scope_rules(scope))
+            between_objects = list(_run_scope_rules(scope, self.only_rules))
             for batch in batches:
                 if done := ahead(batch):
                     faults += done.faults
@@ -169,16 +171,17 @@ class RuleRunner(Struct, frozen=True):
     def _faults_of_batch(
         self, batch: Sequence[Manifest], scope: Scope, result: RuleResults
     ) -> list[Fault]:
-        inventory = scope.inventory
+        inventory, wanted = scope.inventory, self.only_rules
         try:
-            ran = _run_rules(scope, [each for one in batch for each in inventory.templates_of(one)])
+            templates = [each for one in batch for each in inventory.templates_of(one)]
+            ran = _run_rules(scope, templates, wanted)
         except Exception:
             ran = {}  # Each workload is then run alone, which shows the one that raises the error.
 
         def of_workloads(manifest: Manifest) -> Iterator[Fault]:
             for template in inventory.templates_of(manifest):
                 try:
-                    workload, found = (ran or _run_rules(scope, [template]))[template]
+                    workload, found = (ran or _run_rules(scope, [template], wanted))[template]
                     yield from self._completed(found, workload, scope, result)
                 except ShapeError:
                     raise
@@ -198,7 +201,7 @@ class RuleRunner(Struct, frozen=True):
         """Return a workload's faults with their stakes and doubts, and count it in `result`."""
 
         def run_again(other: Scope) -> list[Fault]:
-            return _run_rules(other, [workload.template])[workload.template][1]
+            return _run_rules(other, [workload.template], self.only_rules)[workload.template][1]
 
         faults = list(with_their_dockerfiles(found, workload, scope, run_again))
         faults = doubts.with_unread_variables(
@@ -217,20 +220,20 @@ class RuleRunner(Struct, frozen=True):
 
 
 def _run_rules(
-    scope: Scope, templates: Sequence[PodTemplate]
+    scope: Scope, templates: Sequence[PodTemplate], wanted: Container[str]
 ) -> dict[PodTemplate, tuple[Workload, list[Fault]]]:
     """Return each pod template's workload, with the faults that the rules find in it."""
     ran = {template: (Workload(scope, template), list[Fault]()) for template in templates}
     for rule, find in rules.FOR_A_WORKLOAD.items():
-        for workload, faults in ran.values():
+        for workload, faults in ran.values() if rule in wanted else ():
             for violation in find(workload):
                 faults.append(fault_in(workload, RULES[rule], violation))
     return ran
 
 
-def _run_scope_rules(scope: Scope) -> Iterator[Fault]:
+def _run_scope_rules(scope: Scope, wanted: Container[str]) -> Iterator[Fault]:
     for rule, find in rules.FOR_A_SCOPE.items():
-        for each in find(scope):
+        for each in find(scope) if rule in wanted else ():
             yield Fault(
                 **asdict(each), rule=RULES[rule], manifest=each.at.manifest, stake=Stake.DRAINS
             )

@@ -143,7 +143,9 @@ def check_live(
     faulty = {each.manifest.ref for each in serious}
     plans = {ref: e.planned for ref in faulty | forecast if (e := outlooks[ref]).planned != e.fixes}
     plans = {ref: fixes for ref, fixes in plans.items() if fixes}
-    renewed = _run_with(plans, runner, snapshot, may_fork=may_fork)
+    # Only what these rules find is compared, so no other rule need run again.
+    broken = {each.rule.id for each in serious if each.manifest.ref in plans}
+    renewed = _run_with(plans, replace(runner, only_rules=broken), snapshot, may_fork=may_fork)
     remaining = {key_of(each): each for each in errors_and_warnings(renewed)}
     cured = [e for e in serious if e.manifest.ref in plans and key_of(e) not in remaining]
     outlooks |= _with_cures(outlooks, cured)
