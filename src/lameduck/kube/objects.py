@@ -55,7 +55,10 @@ class Meta(ApiStruct, frozen=True):
     @property
     def controller(self) -> OwnerReference | None:
         """The owner that manages this object, such as a pod's ReplicaSet, if it has one."""
-        return next((owner for owner in self.owner_references if owner.controller), None)
+        for owner in self.owner_references:
+            if owner.controller:
+                return owner
+        return None
 
 
 class Object(ApiStruct, frozen=True):
@@ -79,7 +82,10 @@ class _HasConditions(ApiStruct, frozen=True):
 
     def condition(self, name: str) -> Condition:
         """Return the status condition of this type, or an empty condition if there is none."""
-        return next((each for each in self.conditions if each.type == name), Condition())
+        for each in self.conditions:
+            if each.type == name:
+                return each
+        return Condition()
 
 
 class Lifecycle(ApiStruct, frozen=True):
@@ -215,8 +221,10 @@ class Pod(Object, frozen=True):
 
         If there is none, return a spec that has this name and default values.
         """
-        every = (*self.spec.containers, *self.spec.init_containers)
-        return next((each for each in every if each.name == name), PodContainer(name))
+        for each in self.spec.containers + self.spec.init_containers:
+            if each.name == name:
+                return each
+        return PodContainer(name)
 
 
 class ObjectReference(ApiStruct, frozen=True):

@@ -1,6 +1,7 @@
 """List and watch objects, so that the caller sees every change or learns that it missed some."""
 
 import asyncio
+import io
 import random
 import re
 import time
@@ -201,15 +202,17 @@ def _has_expired(error: ApiError) -> bool:
 def _read_envelope(text: bytes) -> _Line:
     """Return the event type and the undecoded object from one line of a watch response."""
     envelope = _USUAL_ENVELOPE.match(text)
-    if envelope and text.endswith(b"}}"):
-        return _Line(envelope[1].decode(), Raw(memoryview(text)[envelope.end() : -1]))
+    if envelope and text.endswith(b"}}\n"):
+        return _Line(envelope[1].decode(), Raw(memoryview(text)[envelope.end() : -2]))
     return msgspec.json.decode(text, type=_Line)
 
 
 async def lines_of(answer: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:
-    """Yield the whole lines of a streamed response, in one list for each chunk that arrives."""
+    """Yield a streamed response's whole lines, with their newlines, in one list for each chunk."""
     rest = b""
     async for chunk in answer.content.iter_any():
-        *lines, rest = (rest + chunk).split(b"\n")
-        yield [line for line in lines if line]
+        # This finds the ends of long lines several times as fast as `bytes.split` does.
+        lines = io.BytesIO(rest + chunk).readlines()
+        rest = b"" if chunk.endswith(b"\n") else lines.pop()
+        yield [line for line in lines if line != b"\n"]
         await asyncio.sleep(0)  # A busy stream must not starve the others.

@@ -24,6 +24,7 @@ from lameduck.check.auto_fix.planner import plan_for_pod
 from lameduck.check.auto_fix.settings import AutoFixSettings
 from lameduck.kube.client import Client
 from lameduck.kube.owners import workload_of
+from lameduck.model.annotations import AUTO_FIXED
 from lameduck.model.errors import LameduckError
 from lameduck.model.findings import Finding, ObjectRef, Severity
 from lameduck.model.pod_fixes import PodFixes
@@ -88,8 +89,11 @@ def with_guard_advice(
     curable = _CURED_BY_A_SLEEP | CURED_BY_MORE_GRACE
     if evidence.ended_undeleted or not any(each.rule in curable for each in findings):
         return tuple(findings)
+    labels = related.opted_in_to_auto_fix.get(meta.namespace)
+    if labels is None and AUTO_FIXED not in meta.annotations:
+        return tuple(findings)
     pod = msgspec.json.decode(evidence.raw)
-    has, labels = PodFixes.on(pod), related.opted_in_to_auto_fix.get(meta.namespace)
+    has = PodFixes.on(pod)
     has_opted_out = why_left_alone(pod) or (evidence.scale and evidence.scale.has_opted_out)
     has_opted_out = has_opted_out or workload_of(meta) in related.opted_out_of_auto_fix
     status, wanted = None, PodFixes()

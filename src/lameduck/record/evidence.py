@@ -273,7 +273,10 @@ class Evidence(Struct):
         return event or deletion
 
     def _status_of(self, name: str) -> ContainerStatus:
-        return next((each for each in self.pod.statuses if each.name == name), ContainerStatus())
+        for each in self.pod.statuses:
+            if each.name == name:
+                return each
+        return ContainerStatus()
 
 
 class HookResult(StrEnum):

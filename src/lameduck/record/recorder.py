@@ -205,7 +205,7 @@ class Recorder:
         cached.node = sys.intern(pod.spec.node_name)
         cached.listing = self._listings
         before, runs = cached.runs, tuple(map(run_of, pod.statuses))
-        if any(run.is_running for run in runs):
+        if pod.is_ready != cached.is_ready and any(run.is_running for run in runs):
             cached.is_ready = pod.is_ready
         if runs != before:
             cached.runs = _interned(runs)

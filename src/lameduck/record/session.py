@@ -14,7 +14,7 @@ from lameduck.kube.client import Client
 from lameduck.kube.errors import ApiError
 from lameduck.kube.objects import Event, Node, Object, Pod, PodSet
 from lameduck.kube.resources import Query, Resource
-from lameduck.kube.watching import ListPhase, WatchInterruption, follow
+from lameduck.kube.watching import ListPhase, WatchEvent, WatchInterruption, follow
 from lameduck.model.errors import LameduckError
 from lameduck.model.messages import Notice
 from lameduck.model.words import listing
@@ -309,11 +309,7 @@ class Session:
                     await self._wait_for_room(query.resource)
                 if is_starting and update is ListPhase.WATCHING:
                     return
-                if (
-                    is_needed
-                    and not is_starting
-                    and isinstance(update, ListPhase | WatchInterruption)
-                ):
+                if is_needed and not (is_starting or isinstance(update, WatchEvent)):
                     self._on_watch_state(plural, update)
 
         async def keep_dispatching() -> None:
