@@ -52,6 +52,13 @@ class Lab(Cluster, Sandbox):
         Sandbox.__init__(self, name)
         kubectl = tools.KUBERNETES / "bin/kubectl"
         Cluster.__init__(self, self.state / "kubeconfig", images.APP, kubectl)
+        self.api_server_log = self.state / "apiserver.log"
+        self.api_flags = []
+        """More flags for the API server, from its next start."""
+
+    def inside_node(self, node):
+        """A prefix for a command that must run in a node's network."""
+        return ["nsenter", f"--net=/proc/{self._pid('init')}/root/run/netns/{node}"]
 
     def load_image(self, archive):
         """Into the nodes that run, and those that start later."""
@@ -76,7 +83,8 @@ class Lab(Cluster, Sandbox):
         server.wait()
 
     def start_api(self):
-        self._spawn("apiserver", *_API_SERVER.split(), *tools.FEATURE_GATES.split())
+        flags = (*tools.FEATURE_GATES.split(), *self.api_flags)
+        self._spawn("apiserver", *_API_SERVER.split(), *flags)
         self._await("get", "--raw", "/readyz")
 
     def announce_shutdown(self, node, coming=True):

@@ -95,6 +95,10 @@ class Release:
         helm("upgrade", "--install", "lameduck", chart, *flags, *self._where)
         self.await_replicas(replicas)
 
+    def upgrade(self, setting):
+        """Change one value of the installed release, and do not wait for its pods."""
+        helm("upgrade", "lameduck", CHART, "--reuse-values", f"--set={setting}", *self._where)
+
     def persistence_in(self, folder):
         """Make one volume of a folder, on n1, and return the settings that use it."""
         folder.mkdir(exist_ok=True)

@@ -41,15 +41,20 @@ SERVICE = named(
 )
 
 
+def await_service(lab, name):
+    """Wait until a connection to the Service's port 80 is accepted, and return its address."""
+    address = lab.get(f"service/{name}")["spec"]["clusterIP"]
+    connect = f"import socket; socket.create_connection(('{address}', 80), 1)"
+    reaches = [*lab.inside, sys.executable, "-c", connect]
+    wait_until(lambda: subprocess.run(reaches, capture_output=True).returncode == 0, 120, 0.2)
+    return address
+
+
 @contextmanager
 def traffic_to(lab):
     """Send requests to SERVICE during the block, then fill in their counts and delete it."""
-    address = lab.get("service/web")["spec"]["clusterIP"]
     counts = SimpleNamespace()
-    python = [*lab.inside, sys.executable, "-c"]
-    reaches = [*python, f"import socket; socket.create_connection(('{address}', 80), 1)"]
-    wait_until(lambda: subprocess.run(reaches, capture_output=True).returncode == 0, 60, 0.2)
-    command = [*python, _SENDER, address]
+    command = [*lab.inside, sys.executable, "-c", _SENDER, await_service(lab, "web")]
     with subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as sender:
