@@ -13,6 +13,7 @@ import os
 import sys
 import tempfile
 import time
+import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -56,11 +57,11 @@ def collect(seconds: float, steps: list[str], folder: Path) -> Evidence:
         soak = Soak(lab, chart, aws, queue)
         soak.begin()
         with traffic.sending(lab, folder, longest=seconds + 3600):
-            ends_at = time.monotonic() + seconds
-            for number, step in enumerate(itertools.cycle(steps)):
-                if number >= len(steps) and time.monotonic() > ends_at:
-                    break
-                soak.run(step)
+            try:
+                _repeat(soak, steps, seconds)
+            except AssertionError:
+                # What happened until then is still judged, and may show why.
+                soak.actions.failure = traceback.format_exc()
         cut_jobs, records = soak.end()
         (folder / "records.json").write_text(json.dumps(records))
         return Evidence(
@@ -71,3 +72,11 @@ def collect(seconds: float, steps: list[str], folder: Path) -> Evidence:
             cut_jobs,
             records,
         )
+
+
+def _repeat(soak: Soak, steps: list[str], seconds: float) -> None:
+    ends_at = time.monotonic() + seconds
+    for number, step in enumerate(itertools.cycle(steps)):
+        if number >= len(steps) and time.monotonic() > ends_at:
+            return
+        soak.run(step)

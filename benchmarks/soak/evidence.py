@@ -47,6 +47,8 @@ class Actions:
     """Each names a node, and lasts until its shutdown was called off."""
     megabytes: list[int] = field(default_factory=list)
     """The memory of the larger replica, after each step."""
+    failure: str | None = None
+    """The traceback of a step that could not be finished, which ended the soak early."""
 
     def step_at(self, moment: float) -> Span | None:
         """Return the last step that had begun by then, or None if none had."""

@@ -27,6 +27,8 @@ def figures_of(evidence: Evidence, listing: Path) -> Iterator[Figure]:
     for step, runs in Counter(each.what for each in evidence.actions.steps).items():
         value = f"{runs} times; {losses[step]} of {sent[step]} requests lost, {cuts[step]} jobs cut"
         yield Figure(step, value)
+    if failure := evidence.actions.failure:
+        yield Figure("the last step failed", failure, "every step ends", False)
 
     total = f"{len(lost)} of {len(evidence.requests)}"
     yield _explained(evidence, "requests lost", total, _by_pod(lost))

@@ -42,6 +42,7 @@ class Soak:
         )
         env = [{"name": name, "value": value} for name, value in aws.env.items()]
         for_aws = f"guards.aws.enabled=true,guards.aws.queueUrl={aws.queue}"
+        for_aws += ",guards.aws.hooks={drain}"
         guard(lab, self._chart, for_aws, GUARD, AUTO_FIX, POLICY, extraEnv=env, **_ON_N1)
         self._await_controller()
         # The servers have no preStop hook, and so rely on the auto-fix guard for their delay.
@@ -59,9 +60,11 @@ class Soak:
     def run(self, step: str) -> None:
         """Do one of `STEPS`, and wait until the cluster has settled."""
         began = time.time()
-        getattr(self, step)()
-        self._settle()
-        self.actions.steps.append(Span(step, began, time.time()))
+        try:
+            getattr(self, step)()
+            self._settle()
+        finally:
+            self.actions.steps.append(Span(step, began, time.time()))
         exposed = map(self._chart.metrics_of, self._chart.pods)
         largest = max(value_in(each, "process_resident_memory_bytes") for each in exposed)
         self.actions.megabytes.append(round(largest / 1e6))
