@@ -1,5 +1,6 @@
 """The busy-pods guard when its controller restarts, is upgraded, or is partly broken."""
 
+import base64
 import json
 import time
 from pathlib import Path
@@ -36,6 +37,24 @@ def store_as_released(cluster, pod, name):
     cluster.kubectl("patch", "pod", pod, "--type=merge", f"--patch={text}")
 
 
+def store_the_secret_as_released(guarded):
+    secret = ("secret/lameduck-hold", f"--namespace={guarded.own_namespace}")
+    stored = json.loads(guarded.cluster.kubectl("get", *secret, "-o=json"))["data"]["identity.json"]
+    identity = json.loads(base64.b64decode(stored))
+    released = json.dumps({key: identity[key] for key in ("path", "certificates")})
+    patch = json.dumps({"stringData": {"identity.json": released}})
+    guarded.cluster.kubectl("patch", *secret, "--type=merge", f"--patch={patch}")
+
+
+def test_a_hold_that_the_guard_did_not_sign_removes_no_pod(guarded):
+    cluster, pods = guarded.install().cluster, guarded.run("web", 3, busy=False)
+    for pod, name in zip(pods, ("delete", "eviction", "retired"), strict=True):
+        store_as_released(cluster, pod, name)
+    eventually(lambda: guarded.notes("HoldNotSigned").keys() == set(pods))
+    eventually(lambda: not guarded.labelled("web", "held"))
+    assert (guarded.running("web"), guarded.paused()) == (set(pods), set())
+
+
 @pytest.mark.parametrize("name", RELEASED_METADATA)
 def test_a_hold_that_the_released_controller_wrote_is_carried_on(guarded, name):
     cluster, gauge = guarded.cluster, {"busy-port": "9412", "busy-gauge": "jobs"}
@@ -49,6 +68,7 @@ def test_a_hold_that_the_released_controller_wrote_is_carried_on(guarded, name):
         cluster.kubectl("scale", "deploy/web", "--replicas=0")
         eventually(lambda: guarded.labelled("web", "held"))
     guarded.stop()
+    store_the_secret_as_released(guarded)
     store_as_released(cluster, pod, name)
     until = json.loads(pods_of(cluster, "web")[pod]["annotations"][HOLD])["until"]
 
@@ -64,6 +84,7 @@ def test_a_hold_that_the_released_controller_wrote_is_carried_on(guarded, name):
 def test_of_the_siblings_that_the_released_controller_held_for_one_evictor_one_goes(guarded):
     pods = guarded.install("guards.busyPods.evictionLapse=5m").run("web", 3)
     guarded.stop()
+    store_the_secret_as_released(guarded)
     for pod in pods:
         store_as_released(guarded.cluster, pod, "eviction")
     guarded.start()

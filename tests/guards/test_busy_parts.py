@@ -13,6 +13,7 @@ import pytest
 from aiohttp import web
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from lameduck.guards.admission import certificates
 from lameduck.guards.admission.certificates import Identity
@@ -22,8 +23,9 @@ from lameduck.guards.busy.deletion_cost import DeletionCostDamper, metadata_patc
 from lameduck.guards.busy.objects import WorkerPod
 from lameduck.guards.busy.probe import HttpProber
 from lameduck.guards.busy.review import removal_in
+from lameduck.guards.busy.signatures import UNSIGNED_IS_TRUSTED_FOR, HoldSigner
 from lameduck.kube.credentials import load_chain
-from lameduck.kube.hold import hold_on
+from lameduck.kube.hold import Hold, RemovalKind, RemovalRequest, hold_on
 from lameduck.kube.objects import Meta
 from lameduck.model.busy import PROBE_ANNOTATIONS, BusyProbeConfigError, read_probe_config
 from lameduck.model.errors import LameduckError
@@ -152,6 +154,33 @@ def test_whose_deletes_may_be_held(user, grace, meta, kind):
 )
 def test_a_copied_or_damaged_hold_is_none(text):
     assert hold_on(Meta(uid="a", annotations={"lameduck/hold": text})) is None
+
+
+def test_a_signature_is_valid_only_for_its_own_pod_request_and_key():
+    signer = HoldSigner(lambda: Identity(signing_key="key"))
+    hold = signer.signed(Hold("a", 1, 2, {RemovalKind.EVICTION: RemovalRequest("alice", 1)}, 0))
+    request = hold.requests[RemovalKind.EVICTION]
+    edited = [
+        replace(hold, uid="b"),
+        replace(hold, requests={RemovalKind.DELETE: request}),
+        replace(hold, requests={RemovalKind.EVICTION: replace(request, by="bob")}),
+        replace(hold, requests={RemovalKind.EVICTION: replace(request, grace=1)}),
+        replace(hold, retired_at_restart=1),
+    ]
+    assert [each for each in edited if signer.signed(each) == each] == []
+    assert (signer.signed(hold), signer.signed(hold.retirement)) == (hold, hold.retirement)
+    assert HoldSigner(lambda: Identity(signing_key="other")).signed(hold) != hold
+
+
+def test_unsigned_holds_are_trusted_only_just_after_an_upgrade_from_the_first_release():
+    def trusts(identity, at):
+        return HoldSigner(lambda: identity).trusts_unsigned(at)
+
+    now = time.time()
+    later, installed = now + UNSIGNED_IS_TRUSTED_FOR + 1, Identity().renewed("a.b.svc", now)
+    upgraded = Identity(installed.path, installed.certificates).renewed("a.b.svc", now)
+    assert (trusts(installed, now), trusts(upgraded, now)) == (False, True)
+    assert not trusts(upgraded.renewed("a.b.svc", later), later)
 
 
 def test_a_pod_that_flaps_is_written_to_ever_more_seldom():

@@ -12,6 +12,7 @@ from lameduck.guards.node_shutdown import NodeShutdownGuard
 from lameduck.guards.settings import AUTO_FIX, AWS, BUSY_PODS, NODE_SHUTDOWN, WITH_WEBHOOKS
 
 if TYPE_CHECKING:
+    from lameduck.guards.admission.server import WebhookServer
     from lameduck.guards.admission.webhook import AdmissionGuard
 
 
@@ -40,13 +41,13 @@ def new_guards(
     on_stranger = partial(first.recorder.count, "AdmissionStranger")
     server = WebhookServer(first.client, first.replica.namespace, settings.admission, on_stranger)
     for name in served:
-        new_guard = partial(_new_admission_guard, name, contexts[name], settings)
+        new_guard = partial(_new_admission_guard, name, contexts[name], settings, server)
         guards[name] = ServedGuard(name, contexts[name], server, new_guard)
     return guards, server.serving()
 
 
 def _new_admission_guard(
-    name: str, context: GuardContext, settings: ControllerSettings
+    name: str, context: GuardContext, settings: ControllerSettings, server: "WebhookServer"
 ) -> "AdmissionGuard":
     if name == AUTO_FIX:
         from lameduck.guards.auto_fix.guard import AutoFixGuard
@@ -55,8 +56,9 @@ def _new_admission_guard(
         return AutoFixGuard(context, settings.auto_fix, configuration, settings.db)
     if name == BUSY_PODS:
         from lameduck.guards.busy.guard import BusyGuard
+        from lameduck.guards.busy.signatures import HoldSigner
 
-        return BusyGuard(context, settings.busy)
+        return BusyGuard(context, settings.busy, HoldSigner(lambda: server.identity))
     from lameduck.guards.policy.guard import PolicyGuard
 
     auto_fix = settings.admission.configurations[AUTO_FIX] if AUTO_FIX in settings.guards else ""

@@ -86,6 +86,8 @@ class RemovalRequest(Struct, frozen=True, omit_defaults=True):
 
     It may match other workloads' pods too.
     """
+    signature: str = ""
+    """The guard's proof that the API server sent it this request. Release 0.1.0 wrote none."""
 
 
 class HoldState(StrEnum):
@@ -167,6 +169,8 @@ class Hold(Struct, frozen=True, omit_defaults=True):
 
     It is kept so that the guard recognises the caller if it asks again.
     """
+    retire_signature: str | None = None
+    """The guard's proof that it set `retired_at_restart` itself. Release 0.1.0 wrote none."""
 
     @property
     def has_retired(self) -> bool:
@@ -207,6 +211,7 @@ class Hold(Struct, frozen=True, omit_defaults=True):
             retired_at_restart=self.retired_at_restart,
             retire_confirmed_at=self.retire_confirmed_at,
             lapsed_at=self.since,
+            retire_signature=self.retire_signature,
         )
 
     def __str__(self) -> str:

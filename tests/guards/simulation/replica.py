@@ -2,17 +2,21 @@
 
 from collections import deque
 
+from lameduck.guards.admission.certificates import Identity
 from lameduck.guards.busy.activity import Busyness, ProbeResult
 from lameduck.guards.busy.admission import AdmissionHandler
 from lameduck.guards.busy.context import BusyContext
 from lameduck.guards.busy.hold_queue import HoldQueue
 from lameduck.guards.busy.pod_reconciler import PodReconciler
 from lameduck.guards.busy.probe import NotDeliveredError
+from lameduck.guards.busy.signatures import HoldSigner
 from lameduck.guards.context import GuardContext
 from lameduck.kube.hold import RemovalKind
 from lameduck.model.errors import LameduckError
 from lameduck.workload.pdb import pdbs_over
 from tests.guards.simulation.scheduler import VirtualClock, sleep
+
+_IDENTITY = Identity(signing_key="key")
 
 
 class KilledError(Exception):
@@ -31,7 +35,7 @@ class SimulatedReplica:
         guard = GuardContext(
             client=None, informers=None, recorder=self, replica=None, clock=self._clock
         )
-        self._context = BusyContext(guard, settings, self, self)
+        self._context = BusyContext(guard, settings, self, self, HoldSigner(lambda: _IDENTITY))
         self._handler = AdmissionHandler(self._context, self._reconciler_of)
         self.queue, self.is_serving, self._is_alive = HoldQueue(), True, True
         self._cache = {"pod": {}, "node": dict(cluster.nodes), "pdb": {"web": cluster.pdb}}
@@ -185,6 +189,7 @@ class SimulatedReplica:
         await self._network()
 
     def record(self, action):
+        assert action.reason != "HoldNotSigned", "the guard wrote a hold that it did not sign"
         self._cluster.events.append((action.about.uid, action.reason))
 
     def count(self, *_):

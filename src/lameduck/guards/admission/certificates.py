@@ -1,4 +1,4 @@
-"""The admission webhooks' TLS certificates and secret URL path, which are stored in a Secret.
+"""The admission webhooks' TLS certificates, secret URL path and signing key, kept in a Secret.
 
 Each certificate is self-signed. A new one is added to the webhook's `caBundle` a while before it is
 served, so that the API server already trusts it.
@@ -37,11 +37,16 @@ class Certificate(Struct, frozen=True):
 
 
 class Identity(Struct, frozen=True):
-    """The webhook's secret URL path and its certificates, which all replicas share."""
+    """The webhook's secret URL path, certificates and signing key, which all replicas share."""
 
     path: str = ""
     certificates: tuple[Certificate, ...] = ()
     """The certificates that the API server is to trust, with the oldest first."""
+    signing_key: str = ""
+    """The key with which the busy-pods guard signs the removals that it stores on pods."""
+    upgraded_at: float = 0.0
+    """The Unix time at which that key was added to the Secret of release 0.1.0, which has none.
+    It is 0 if the Secret has had a key from the start."""
 
     @classmethod
     def in_secret(cls, data: dict[str, str]) -> "Identity":
@@ -66,7 +71,7 @@ class Identity(Struct, frozen=True):
         return base64.b64encode("".join(e.public for e in self.certificates).encode()).decode()
 
     def renewed(self, host: str, now: float) -> "Identity":
-        """Return a copy with a secret URL path and a certificate for `host`, made if needed.
+        """Return a copy that has a URL path, a signing key and a certificate for `host`.
 
         A new certificate is added once the newest is 180 days old. At most two are kept, and none
         that is for another host or expires within a day.
@@ -74,7 +79,12 @@ class Identity(Struct, frozen=True):
         kept = [e for e in self.certificates if e.host == host and now < e.made_at + LASTS - _DAY]
         if not kept or now > kept[-1].made_at + RENEWED_AFTER:
             kept.append(_made(host, now))
-        return Identity(self.path or f"/admit/{secrets.token_hex(24)}", tuple(kept[-2:]))
+        return Identity(
+            self.path or f"/admit/{secrets.token_hex(24)}",
+            tuple(kept[-2:]),
+            self.signing_key or secrets.token_hex(32),
+            now if self.path and not self.signing_key else self.upgraded_at,
+        )
 
     def to_serve(self, now: float) -> Certificate:
         """Return the certificate that the webhook should present now.

@@ -54,7 +54,8 @@ class WebhookServer:
         self.settings = settings
         self._tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
         self._served: Certificate | None = None
-        self._path = ""
+        self.identity = Identity()
+        """What the Secret held when it was last read. It is empty until then."""
         self._reading_secret = asyncio.Lock()
         self._handlers: dict[str, Handler] = {}
 
@@ -97,7 +98,7 @@ class WebhookServer:
             await self._patch(path, secret, {"data": identity.as_secret})
         if (due := identity.to_serve(now)) != self._served:
             load_chain(self._tls, due.public, due.private)
-        self._served, self._path = due, identity.path
+        self._served, self.identity = due, identity
         return identity
 
     async def _patch(self, path: str, found: Json, change: Json) -> None:
@@ -105,8 +106,9 @@ class WebhookServer:
         await self._client.patch(path, change | as_read)
 
     async def _review(self, call: web.Request) -> web.Response:
-        secret, subpath = call.path[: len(self._path)], call.path[len(self._path) :]
-        is_known = self._path and hmac.compare_digest(ascii(secret), ascii(self._path))
+        own = self.identity.path
+        secret, subpath = call.path[: len(own)], call.path[len(own) :]
+        is_known = own and hmac.compare_digest(ascii(secret), ascii(own))
         if not is_known:
             self._on_stranger()
             raise web.HTTPNotFound

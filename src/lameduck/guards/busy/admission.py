@@ -188,6 +188,7 @@ class _AdmissionDecision(Struct, frozen=True):
         if kind is RemovalKind.OWNER and not is_due:
             owner = await context.cluster.get_owner(pod, max_age=0)
         request = removal_requests.request_for(context, self.removal, pod, owner, is_drain=is_drain)
+        request = context.signer.signed_request(pod.metadata.uid, kind, request)
         if hold and is_due:
             return await self._decide_when_due(hold, request)
         stored = hold.requests.get(kind) if hold else None

@@ -8,6 +8,7 @@ from lameduck.guards.busy.hold_queue import HoldQueue
 from lameduck.guards.busy.hold_state import HoldMachine
 from lameduck.guards.busy.objects import WorkerPod
 from lameduck.guards.busy.probe import HttpProber
+from lameduck.guards.busy.signatures import HoldSigner
 from lameduck.guards.context import CachedNode, GuardContext
 from lameduck.guards.settings import BusySettings
 from lameduck.kube import removal, resources
@@ -185,7 +186,7 @@ class GuardedCluster:
 
 
 class BusyContext:
-    """The cluster, prober, clock and settings that all parts of the busy-pods guard share.
+    """The cluster, prober, signer, clock and settings that all parts of the busy-pods guard share.
 
     A test can replace any of them with a simulation.
     """
@@ -196,9 +197,10 @@ class BusyContext:
         settings: BusySettings,
         cluster: GuardedCluster,
         prober: HttpProber,
+        signer: HoldSigner,
     ) -> None:
         self.guard, self.settings, self.cluster, self.prober = guard, settings, cluster, prober
-        self.clock = guard.clock
+        self.signer, self.clock = signer, guard.clock
         self.is_dry = guard.is_dry
         self.machine = HoldMachine(settings)
         self._second = self._cost_writes = 0

@@ -15,6 +15,7 @@ from lameduck.guards.busy.context import BusyContext, GuardedCluster
 from lameduck.guards.busy.pod_reconciler import PodReconciler, remove_guard_metadata
 from lameduck.guards.busy.probe import HttpProber
 from lameduck.guards.busy.review import removal_in
+from lameduck.guards.busy.signatures import HoldSigner
 from lameduck.guards.context import Gauges, GuardContext
 from lameduck.guards.settings import BusySettings
 from lameduck.model.findings import ObjectRef
@@ -27,10 +28,10 @@ _ANSWER_WITHIN = 8.0
 class BusyGuard:
     """Holds back the delete or eviction of an opted-in pod until the pod has finished its job."""
 
-    def __init__(self, guard: GuardContext, settings: BusySettings) -> None:
+    def __init__(self, guard: GuardContext, settings: BusySettings, signer: HoldSigner) -> None:
         self._guard, self._cluster = guard, GuardedCluster(guard)
         self._cluster.pods.handlers.append(lambda uid, _is_listed: self._on_pod(uid))
-        self._context = BusyContext(guard, settings, self._cluster, HttpProber())
+        self._context = BusyContext(guard, settings, self._cluster, HttpProber(), signer)
         self._handler = AdmissionHandler(self._context, self._reconciler_of)
         self._reconcilers: dict[str, PodReconciler] = {}
         self._tasks = asyncio.TaskGroup()

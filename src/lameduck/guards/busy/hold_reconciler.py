@@ -98,7 +98,10 @@ class HoldReconciler:
         it may now go.
         """
         context, began = self._context, self._context.now()
-        if abs(began - hold.since) < _ADMISSION_TAKES:
+        if abs(began - hold.since) < _ADMISSION_TAKES or not context.signer.has_key:
+            return
+        if (signed := context.signer.signed(hold)) != hold:
+            await self._sign_or_drop(pod, hold, signed)
             return
         valid, withdrawn = await self.judge_requests(pod, hold)
         is_awaited = any(is_expected_back(*each) for each in hold.requests.items())
@@ -120,6 +123,21 @@ class HoldReconciler:
             # After a slow write, the pause that found the pod idle may be about to run out.
             elif hold.state is HoldState.FREE and context.now() < began + PAUSE / 2:
                 await self._remove(stored, hold, valid)
+
+    async def _sign_or_drop(self, pod: WorkerPod, hold: Hold, signed: Hold) -> None:
+        """Remove the parts of a pod's hold that have no valid signature, with a Warning Event.
+
+        `signed` is that hold with every signature. Just after an upgrade from release 0.1.0, which
+        signed nothing, it is stored instead.
+        """
+        context, now = self._context, self._context.now()
+        if context.signer.trusts_unsigned(now):
+            await self.store(pod, signed)
+            return
+        unsigned = [kind for kind, each in hold.requests.items() if each != signed.requests[kind]]
+        kept = hold if hold.retire_signature == signed.retire_signature else not_retired(hold)
+        if await self.store(pod, context.machine.on_withdrawal(kept, unsigned, now)):
+            self._events.not_signed(pod.metadata, hold)
 
     async def judge_requests(
         self, pod: WorkerPod, hold: Hold
@@ -168,6 +186,7 @@ class HoldReconciler:
             claim = secrets.token_hex(4)
             self._retire_claims[claim] = _RetireRequest()
             claimed = replace(hold, retired_at_restart=pod.restarts, retire_claim=claim)
+            claimed = self._context.signer.signed_retirement(claimed)
             if not (stored := await self.store(pod, claimed)):
                 del self._retire_claims[claim]
                 return pod, hold

@@ -244,4 +244,10 @@ def _enter(state: HoldState, hold: Hold, now: float) -> Hold:
 
 def not_retired(hold: Hold) -> Hold:
     """Return the hold without its record that the pod was asked never to take another job."""
-    return replace(hold, retired_at_restart=None, retire_claim=None, retire_confirmed_at=None)
+    return replace(
+        hold,
+        retired_at_restart=None,
+        retire_claim=None,
+        retire_confirmed_at=None,
+        retire_signature=None,
+    )

@@ -10,7 +10,7 @@ from lameduck.kube import hold as holds
 from lameduck.kube.hold import BY_A_HOLD, Hold, HoldState, ReleaseReason, RemovalKind, StateLabel
 from lameduck.kube.objects import Meta, PodDisruptionBudget
 from lameduck.kube.removal import BY_A_PDB
-from lameduck.model.annotations import STATE
+from lameduck.model.annotations import HOLD, STATE
 from lameduck.model.durations import span
 
 NOT_AMONG_THE_SURPLUS = AdmissionResponse(
@@ -121,6 +121,17 @@ class HoldEvents:
         occasion = " ".join([str(hold.since), *sorted(hold.requests), *selectors]).strip()
         text = f"The pod is held {hold}. {_how_to_release(pod, hold)}"
         self.once(pod, "PodHeld", text, occasion, warn=False)
+
+    def not_signed(self, pod: Meta, hold: Hold) -> None:
+        """Record the Warning that a part of `hold` was dropped, since it had no valid signature."""
+        text = (
+            f"The pod's annotation {HOLD} asked for a removal that lameduck has not signed, so "
+            "lameduck will not carry that out. Either someone edited the annotation, or the "
+            "controller's Secret has been replaced. If the pod should go, delete it."
+        )
+        if hold.has_retired:
+            text += " It may have been told to take no more jobs."
+        self.once(pod, "HoldNotSigned", text, str(hold.since), warn=True)
 
     def changed(self, pod: WorkerPod) -> None:
         """Record an Event if a pod whose removal was delayed may now go, or no longer has to go.
