@@ -149,6 +149,30 @@ def test_whose_deletes_may_be_held(user, grace, meta, kind):
     assert (removal and removal.kind) == kind
 
 
+TAINTED = {"conditions": [{"type": "DisruptionTarget", "status": "True"}]}
+
+
+@pytest.mark.parametrize(
+    ("owner", "options", "status", "kind"),
+    [
+        ("ReplicaSet", {}, {}, "owner"),
+        ("StatefulSet", {"gracePeriodSeconds": 0}, {}, "owner"),
+        ("Job", {}, {}, None),
+        ("DaemonSet", {}, {}, None),
+        ("ReplicaSet", {"propagationPolicy": "Background"}, {}, None),
+        ("ReplicaSet", {}, TAINTED, None),
+        ("ReplicaSet", {"gracePeriodSeconds": 0}, {"phase": "Failed"}, None),
+    ],
+)
+def test_of_controllers_that_share_one_name_only_the_owner_is_held(owner, options, status, kind):
+    meta = {"ownerReferences": [{"kind": owner, "controller": True}]}
+    request = {"uid": "1", "operation": "DELETE", "options": options}
+    request |= {"userInfo": {"username": "system:kube-controller-manager"}}
+    request |= {"oldObject": {"metadata": meta, "spec": {"nodeName": "n1"}, "status": status}}
+    removal = removal_in(read_review(json.dumps({"request": request}).encode()))
+    assert (removal and removal.kind) == kind
+
+
 @pytest.mark.parametrize(
     "text", ["{", '{"uid": "other", "since": 1, "until": 2}', '{"uid":"a","since":1,"until":1e300}']
 )

@@ -50,13 +50,13 @@ webhooks:
             'system:serviceaccount:kube-system:namespace-controller',
             'system:serviceaccount:kube-system:node-controller',
             'system:serviceaccount:kube-system:pod-garbage-collector',
-            'system:kube-controller-manager',
             'system:kube-scheduler'])
       - name: not-forced
         expression: >-
           request.userInfo.username in [
             'system:serviceaccount:kube-system:replicaset-controller',
-            'system:serviceaccount:kube-system:statefulset-controller']
+            'system:serviceaccount:kube-system:statefulset-controller',
+            'system:kube-controller-manager']
           || !(has(request.options.gracePeriodSeconds) && request.options.gracePeriodSeconds == 0)
     {{- end }}
     {{- end }}

@@ -20,6 +20,7 @@ Other evictors want only some pods, and move on to the next one. They come back 
 from lameduck.guards.busy.objects import WorkerPod
 from lameduck.guards.context import CachedNode
 from lameduck.kube.hold import Hold, RemovalKind, RemovalRequest
+from lameduck.kube.objects import Pod
 
 DRAINERS_RETRY_WITHIN = 25.0
 _MOVES_ON_WITHIN = 3.5
@@ -27,6 +28,8 @@ _MOVES_ON_WITHIN = 3.5
 _SERVICE_ACCOUNT = "system:serviceaccount:"
 _CONTROLLER = f"{_SERVICE_ACCOUNT}kube-system:"
 OWNERS = (f"{_CONTROLLER}replicaset-controller", f"{_CONTROLLER}statefulset-controller")
+CONTROLLER_MANAGER = "system:kube-controller-manager"
+"""Without `--use-service-account-credentials`, all of Kubernetes' controllers use this name."""
 # These remove a pod whose node, owner or namespace is going, or whose place another pod has been
 # given. A refusal would save no job, or would stall Kubernetes. Their rights are in
 # https://github.com/kubernetes/kubernetes/blob/v1.34.0/plugin/pkg/auth/authorizer/rbac/bootstrappolicy/controller_policy.go
@@ -39,7 +42,6 @@ MUST_PASS = (
     f"{_CONTROLLER}namespace-controller",
     f"{_CONTROLLER}node-controller",
     f"{_CONTROLLER}pod-garbage-collector",
-    "system:kube-controller-manager",
     "system:kube-scheduler",
 )
 # Kubelets and the control planes of EKS and AKS take the node whatever the answer is.
@@ -53,13 +55,23 @@ def is_service_account(user: str) -> bool:
     return user.startswith(_SERVICE_ACCOUNT)
 
 
-def is_kubernetes_itself(user: str) -> bool:
-    """Return whether a user is a part of Kubernetes whose deletes must never be held.
+def kind_of_delete(user: str, pod: Pod, *, sets_propagation: bool) -> RemovalKind | None:
+    """Return OWNER if a pod's ReplicaSet or StatefulSet is deleting it, and otherwise DELETE.
 
-    These are kubelets, the control planes of EKS and AKS, and the users in `MUST_PASS`. The service
-    accounts of the ReplicaSet and StatefulSet controllers are not among them.
+    Return None if the delete must never be held, since it comes from a kubelet, the control plane
+    of EKS or AKS, or one of Kubernetes' other controllers. `sets_propagation` is whether the delete
+    has a propagationPolicy.
     """
-    return user in MUST_PASS or user.startswith(_MUST_PASS_PREFIXES)
+    if user == CONTROLLER_MANAGER:
+        # The garbage collector and the namespace controller send a propagationPolicy. Before they
+        # delete a pod, the taint controllers mark it as disrupted, and the pod collector as failed.
+        owner = pod.metadata.controller
+        is_marked = pod.is_finished or pod.status.condition("DisruptionTarget").status == "True"
+        is_owned = owner is not None and owner.kind in ("ReplicaSet", "StatefulSet")
+        return RemovalKind.OWNER if is_owned and not (sets_propagation or is_marked) else None
+    if user in MUST_PASS or user.startswith(_MUST_PASS_PREFIXES):
+        return None
+    return RemovalKind.OWNER if user in OWNERS else RemovalKind.DELETE
 
 
 def cannot_wait(user: str, pod: WorkerPod, node: CachedNode | None, hold: Hold | None) -> bool:

@@ -5,7 +5,7 @@ from msgspec import Struct
 from lameduck.guards.admission.review import AdmissionRequest, part_of
 from lameduck.guards.busy import callers
 from lameduck.kube.hold import RemovalKind
-from lameduck.kube.objects import ApiStruct, Meta
+from lameduck.kube.objects import ApiStruct, Meta, Pod
 
 _LONGEST_NAME = 200
 
@@ -21,15 +21,7 @@ class _Options(ApiStruct, frozen=True):
     propagation_policy: str | None = None
 
 
-class _ReviewedPodSpec(ApiStruct, frozen=True):
-    node_name: str = ""
-
-
-class _ReviewedObject(ApiStruct, frozen=True):
-    """The Pod or the Eviction in an AdmissionReview, with only the fields that are read."""
-
-    metadata: Meta = Meta()
-    spec: _ReviewedPodSpec = _ReviewedPodSpec()
+class _ReviewedEviction(ApiStruct, frozen=True):
     delete_options: _Options | None = None
 
 
@@ -59,16 +51,19 @@ def removal_in(request: AdmissionRequest) -> Removal | None:
     as a kubelet.
     """
     user, operation = request.user_info.username, (request.operation, request.sub_resource)
-    if operation == ("CREATE", "eviction") and (body := part_of(request.object, _ReviewedObject)):
+    if operation == ("CREATE", "eviction") and (body := part_of(request.object, _ReviewedEviction)):
         kind, options = RemovalKind.EVICTION, body.delete_options or _Options()
         meta = Meta(request.name, uid=(options.preconditions or _Preconditions()).uid or "")
-    elif operation == ("DELETE", "") and (pod := part_of(request.old_object, _ReviewedObject)):
-        kind = RemovalKind.OWNER if user in callers.OWNERS else RemovalKind.DELETE
+    elif operation == ("DELETE", "") and (pod := part_of(request.old_object, Pod)):
         options, meta = part_of(request.options, _Options) or _Options(), pod.metadata
+        sets_propagation = bool(options.propagation_policy)
+        if not (found := callers.kind_of_delete(user, pod, sets_propagation=sets_propagation)):
+            return None
+        kind = found
         # The server has put the pod's own grace period in by now, so an owner's 0 is not force.
         is_forced = kind is RemovalKind.DELETE and options.grace_period_seconds == 0
         is_running = pod.spec.node_name and not meta.deletion_timestamp
-        if is_forced or callers.is_kubernetes_itself(user) or not is_running:
+        if is_forced or not is_running:
             return None
     else:
         return None
