@@ -7,7 +7,7 @@ let busy = false, looking = false, stopping = false, pausedUntil = 0;
 const server = http.createServer((request, response) => {
   const pause = new URL(request.url, "http://pod").searchParams.get("pause");
   const pauses = request.method === "POST" && pause !== null;
-  // Only the controller knows the pod's UID, so no other pod can stop this one from working.
+  // The controller sends the pod's UID. A caller that does not know it cannot pause the worker.
   const uid = process.env.LAMEDUCK_POD_UID;
   if (pauses && !(uid && request.headers["lameduck-pod-uid"] === uid)) {
     return response.writeHead(403).end();

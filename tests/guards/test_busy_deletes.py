@@ -110,6 +110,17 @@ def test_a_statefulsets_delete_is_held_to_the_limit_whatever_its_reason(guarded)
     eventually(lambda: guarded.notes("HoldExpired"))
 
 
+@pytest.mark.stacks
+def test_a_controller_manager_that_uses_its_own_name_is_held_as_the_owner(guarded):
+    (pod,) = guarded.install().run("web", 1, "StatefulSet")
+    manager = ("--as=system:kube-controller-manager", "--as-group=system:masters")
+    path = f"/api/v1/namespaces/{guarded.cluster.namespace}/pods/{pod}"
+    refusal = guarded.cluster.attempt("delete", "--raw", path, *manager).stderr
+    assert "is held against a delete by its StatefulSet" in refusal
+    # kubectl sends a propagationPolicy, as the garbage collector does.
+    assert guarded.delete(pod, *manager).returncode == 0
+
+
 def test_a_service_accounts_deletes_are_held_and_then_finished(guarded):
     ci, pods = guarded.install().service_account("ci"), guarded.run("web", 2)
     assert all("Your delete is remembered" in guarded.delete(pod, ci).stderr for pod in pods)
@@ -196,6 +207,10 @@ def test_a_pod_cannot_raise_the_clusters_limit_and_a_bad_limit_is_the_default(gu
     guarded.install("guards.busyPods.maxHold=3s")
     pods = guarded.run("greedy", notes={"max-hold": "9d"})
     pods += guarded.run("misspelt", notes={"max-hold": "45 minutes"})
+    eventually(lambda: guarded.notes("MaxHoldIgnored").keys() == set(pods))
+    notes = guarded.notes("MaxHoldIgnored")
+    assert "more than the controller allows" in notes["greedy"]
+    assert "is not a duration" in notes["misspelt"]
     assert all(guarded.delete(pod).returncode for pod in pods)
     eventually(lambda: guarded.notes("HoldExpired").keys() == set(pods))
     eventually(lambda: not guarded.running("greedy") | guarded.running("misspelt"))

@@ -10,7 +10,7 @@ from lameduck.kube import hold as holds
 from lameduck.kube.hold import BY_A_HOLD, Hold, HoldState, ReleaseReason, RemovalKind, StateLabel
 from lameduck.kube.objects import Meta, PodDisruptionBudget
 from lameduck.kube.removal import BY_A_PDB
-from lameduck.model.annotations import HOLD, STATE
+from lameduck.model.annotations import HOLD, MAX_HOLD, STATE
 from lameduck.model.durations import span
 
 NOT_AMONG_THE_SURPLUS = AdmissionResponse(
@@ -121,6 +121,21 @@ class HoldEvents:
         occasion = " ".join([str(hold.since), *sorted(hold.requests), *selectors]).strip()
         text = f"The pod is held {hold}. {_how_to_release(pod, hold)}"
         self.once(pod, "PodHeld", text, occasion, warn=False)
+
+    def max_hold_ignored(self, pod: Meta, wanted: float | None) -> None:
+        """Record the Warning that the guard's own time limit applies, and not the pod's.
+
+        `wanted` is the pod's longer limit in seconds, or None if its annotation is malformed.
+        """
+        problem, cure = "is not a duration such as 45m", "Correct it in the pod template."
+        if wanted:
+            problem = f"asks for {span(wanted)}, which is more than the controller allows"
+            cure = "To allow more, raise guards.busyPods.maxHold in lameduck's chart."
+        text = (
+            f"The pod's annotation {MAX_HOLD} {problem}, so its removal would be delayed for at "
+            f"most {span(self._context.settings.max_hold)}, even if its job takes longer. {cure}"
+        )
+        self.once(pod, "MaxHoldIgnored", text, warn=True)
 
     def not_signed(self, pod: Meta, hold: Hold) -> None:
         """Record the Warning that a part of `hold` was dropped, since it had no valid signature."""

@@ -38,7 +38,8 @@ class WorkerPod(Pod, frozen=True):
     def probe_config(self) -> BusyProbeConfig:
         """Return the settings for asking the pod whether it is busy, read from its annotations.
 
-        Raise `LameduckError` if those annotations are invalid, or the pod uses the host's network.
+        Raise `LameduckError` if the pod uses the host's network, or if one of those annotations is
+        invalid. The exception is an invalid `lameduck/max-hold`, which is treated as missing.
         """
         if self.spec.host_network:
             raise LameduckError(ON_THE_HOSTS_NETWORK)

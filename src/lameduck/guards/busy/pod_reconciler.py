@@ -10,7 +10,7 @@ from lameduck.guards.busy.removal_requests import may_be_removed_by
 from lameduck.kube.hold import RemovalKind, held_by, hold_on, is_released_to_its_owner
 from lameduck.kube.informer import Notifier
 from lameduck.kube.objects import Meta
-from lameduck.model.annotations import RELEASE
+from lameduck.model.annotations import MAX_HOLD, RELEASE
 from lameduck.model.busy import BusyProbeConfig
 from lameduck.model.errors import LameduckError
 
@@ -130,11 +130,15 @@ class PodReconciler:
 
     def _config_of(self, pod: WorkerPod) -> BusyProbeConfig | None:
         try:
-            return pod.probe_config()
+            config = pod.probe_config()
         except LameduckError as error:
             text = f"The pod is not guarded: {error.message}."
             self.monitor.events.once(pod.metadata, "PodNotGuarded", text, warn=True)
             return None
+        limit = self._context.settings.max_hold
+        if MAX_HOLD in pod.metadata.annotations and not 0 < (config.max_hold or 0) <= limit:
+            self.monitor.events.max_hold_ignored(pod.metadata, config.max_hold)
+        return config
 
 
 async def remove_guard_metadata(context: BusyContext, pod: Meta) -> None:

@@ -124,7 +124,7 @@ class HttpProber:
         where = f"port {endpoint.port}"
         body = bytearray()
         progress = SimpleNamespace(is_connected=False)
-        # Other pods cannot read the UID without a right to the API, so it shows who is calling.
+        # The UID keeps out callers that cannot look the pod up, though it is not a secret.
         headers = {UID_HEADER: pod.metadata.uid} if method == "POST" else {}
         try:
             async with self._session.request(
