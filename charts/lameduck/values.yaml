@@ -126,7 +126,7 @@ handover:
   # The grace period of the controller's pods. A deleted pod waits for up to three quarters of it
   # for another replica to copy its history.
   gracePeriodSeconds: 120
-  # Add a ValidatingAdmissionPolicy, if the cluster has that API, which lets the controller
+  # On Kubernetes 1.30 or newer, add a ValidatingAdmissionPolicy which lets the controller
   # port-forward only to its own pods.
   admissionPolicy: true
 

@@ -244,6 +244,12 @@ def test_the_network_policy_admits_each_port_and_lets_every_call_out():
     assert (policy["egress"], policy["podSelector"]) == ([{}], pod["selector"])
 
 
+@pytest.mark.parametrize(("version", "has_policy"), [("1.29.4", False), ("1.30.0-gke.1", True)])
+def test_a_plain_render_limits_port_forwards_wherever_kubernetes_can(version, has_policy):
+    kinds = {each["kind"] for each in template(f"--kube-version={version}")}
+    assert ("ValidatingAdmissionPolicyBinding" in kinds) is has_policy
+
+
 def test_narrowing_who_may_scrape_leaves_the_webhook_open():
     narrow = '--set-json=networkPolicy={"enabled": true, "metricsFrom": [{"podSelector": {}}]}'
     rules = the("NetworkPolicy", template(f"--set={BUSY}", narrow))["spec"]["ingress"]

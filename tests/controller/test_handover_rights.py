@@ -71,7 +71,8 @@ def test_turning_persistence_on_keeps_the_old_pods_until_a_new_one_is_ready(
 
 def test_it_reaches_and_recognises_only_its_own_replicas(control_plane, install, tmp_path):
     cluster = control_plane
-    install("hostNetwork=true,nodeSelector.none=none")
+    notes = install("hostNetwork=true,nodeSelector.none=none")
+    assert ("may port-forward to any pod" in notes) is (cluster.minor_version < 30)
 
     def token(account, audience=AUDIENCE):
         return cluster.kubectl("create", "token", account, f"--audience={audience}").strip()
@@ -95,6 +96,7 @@ def test_it_reaches_and_recognises_only_its_own_replicas(control_plane, install,
         assert "NotFound" in forwarding_to("lameduck-0")
     # The old pods must still recognise the new ones in the upgrade that turns hostNetwork off.
     for may_review in (True, False):
-        install("nodeSelector.none=none")
+        notes = install("nodeSelector.none=none,handover.admissionPolicy=false")
+        assert "may port-forward to any pod" in notes
         role = cluster.kubectl("get", f"clusterrole/lameduck:{cluster.namespace}", "-o=json")
         assert ("tokenreviews" in role) == may_review

@@ -36,7 +36,7 @@ class LocalRelease(ExitStack):
         """
         self.stop()
         scope = (f"watchNamespace={self.cluster.namespace}", f"admission.port={self.port}")
-        values = f"--set={','.join((*scope, *settings))}"
+        values = f"--set={','.join((*scope, 'handover.admissionPolicy=false', *settings))}"
         objects = template(values, f"--namespace={self.own_namespace}", release="lameduck")
         for each in objects:
             if each["kind"] == "Service":

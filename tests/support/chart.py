@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from tests.lab.images import OWN
 from tests.support.cli import wait_until
 from tests.support.pods import named
+from tests.support.tools import KUBERNETES_VERSION
 
 CHART = Path(__file__).parents[2] / "charts/lameduck"
 NAMESPACE = "lameduck"
@@ -29,7 +30,8 @@ def helm(*arguments):
 
 def template(*flags, release="x", chart=CHART):
     """The objects that Helm renders."""
-    return [each for each in yaml.safe_load_all(helm("template", release, chart, *flags)) if each]
+    text = helm("template", release, chart, f"--kube-version={KUBERNETES_VERSION}", *flags)
+    return [each for each in yaml.safe_load_all(text) if each]
 
 
 def value_in(exposition, name, **labels):

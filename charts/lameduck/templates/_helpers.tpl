@@ -47,6 +47,15 @@ StatefulSet's name becomes its pods' host names, which have no dot.
 {{- end }}
 
 {{/*
+"true" if a ValidatingAdmissionPolicy keeps the controller's port-forwards to its own pods. It goes
+by the version of Kubernetes, since `helm template` is told of no kinds and would leave the policy out.
+*/}}
+{{- define "lameduck.limitsPortForwards" -}}
+{{- $isWanted := ne (toString (.Values.handover).admissionPolicy) "false" -}}
+{{- if and $isWanted (semverCompare ">=1.30-0" .Capabilities.KubeVersion.Version) }}true{{ end -}}
+{{- end }}
+
+{{/*
 As JSON, this release's running Deployment if persistence has just been turned on, or its StatefulSet
 if it has been turned off. Helm would delete that at once, before a new pod could copy its history.
 Otherwise it is an empty object. With hostNetwork the old pods must go, to free their ports.

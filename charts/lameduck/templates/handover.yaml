@@ -1,6 +1,4 @@
-{{- $hasPolicies := .Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/ValidatingAdmissionPolicy" }}
-{{- $isWanted := ne (toString (.Values.handover).admissionPolicy) "false" }}
-{{- if and (include "lameduck.isEnabled" .) (include "lameduck.handsOver" .) $hasPolicies $isWanted }}
+{{- if and (include "lameduck.isEnabled" .) (include "lameduck.handsOver" .) (include "lameduck.limitsPortForwards" .) }}
 {{- $name := printf "%s.handover" (include "lameduck.webhookName" .) }}
 {{- $user := printf "system:serviceaccount:%s:%s" .Release.Namespace (include "lameduck.objectName" .) }}
 # A Role cannot name a Deployment's pods, so this keeps the controller's port-forwards to pods
