@@ -70,7 +70,7 @@ def test_it_warns_that_a_short_deadline_would_break_a_pdb(control_plane, node):
 def test_a_lone_replica_would_be_down(control_plane, node, kind):
     control_plane.start(workload(control_plane.pod("web", **node.home), kind=kind))
     said = text_of_plan(control_plane, [node])
-    assert f"{kind}/web would be down, since its only ready replica is here" in said
+    assert f"{kind}/web would be down, since its only ready pod is on this node" in said
     assert ("Add `--surge`" in said) is (kind == "Deployment")
 
 

@@ -93,7 +93,7 @@ def test_nodes_drained_at_once_surge_one_after_the_other(control_plane, limit):
     with counting_ready_pods(control_plane) as seen:
         run = drain(control_plane, old, "--surge", "--max-unavailable-nodes=2", "--timeout=2m")
     assert (run.status, seen.fewest, sizes(control_plane)) == (0, 2, {"D/web": (2, False)})
-    assert run.said.count("grows from 2 to 3") == 2
+    assert run.said.count("scaled up from 2 to 3") == 2
 
 
 @pytest.mark.parametrize("flag", ["--plan", "--dry-run=server"])
@@ -151,7 +151,7 @@ def test_it_is_undone_at_the_timeout(control_plane, node):
         lambda run: "grows from" in run.said,
     )
     assert (run.status, sizes(control_plane)) == (1, {"D/web": (1, False)})
-    assert "grows from 1 to 2" in run.said
+    assert "scaled up from 1 to 2" in run.said
 
 
 def test_the_next_drain_of_the_node_undoes_it_after_a_kill(control_plane, node, web):
@@ -184,7 +184,7 @@ def test_it_fails_and_restores_the_hpa_if_its_surge_is_undone_under_it(control_p
         control_plane.kubectl("label", "deploy/web", *labels)
         ended = run.wait(60)
     assert (ended.status, sizes(control_plane)["H/web"]) == (1, (1, False))
-    assert pods_of(ended)[0]["reason"] == "its surge failed: someone else undid it"
+    assert "failed: someone else removed the lameduck/surge labels" in pods_of(ended)[0]["reason"]
 
 
 @contextmanager
@@ -215,7 +215,7 @@ def test_an_hpa_that_lags_after_an_api_server_restart_does_not_keep_the_surge(ow
             wait_until(lambda: cluster.get(*rescales)["items"], 120, 0.2)
         ended = run.wait()
     assert (ended.json["unrestored"], sizes(cluster)) == ([], BEFORE)
-    assert ended.said.index("by an outdated HPA") < ended.said.index("is back at replicas: 1")
+    assert ended.said.index("was scaled up by its HPA") < ended.said.index("is back at replicas: 1")
 
 
 def test_a_second_interrupt_reports_the_restore_as_unconfirmed(control_plane, node, web):
@@ -223,7 +223,7 @@ def test_a_second_interrupt_reports_the_restore_as_unconfirmed(control_plane, no
         # The controller now syncs another target, so it will never confirm this one's size.
         control_plane.kubectl("patch", "hpa/web", '-p={"spec":{"scaleTargetRef":{"name":"x"}}}')
         run.process.send_signal(signal.SIGINT)
-        ended = run.await_words("Waiting to see that its HPA").end()
+        ended = run.await_words("does not scale it up again").end()
     assert "its HPA may yet scale it up again" in ended.json["unrestored"][0]
     assert sizes(control_plane) == {"D/web": (1, True), "H/web": (1, True)}
 

@@ -229,7 +229,7 @@ class Drain:
         try:
             surged = await self._list_surges()
         except LameduckError as error:
-            failures = [_unrestored("A surge", error)]
+            failures = [_unrestored("A temporary scale-up by `--surge`", error)]
         else:
             failures = list(filter(None, await asyncio.gather(*map(self._restore, surged))))
         if self._options.surge:
@@ -256,7 +256,9 @@ class Drain:
             ):
                 await scale.restore()
         except LameduckError as error:
-            what = f"The surge of Deployment/{deployment.name} in {deployment.namespace}"
+            what = (
+                f"The temporary scale-up of Deployment/{deployment.name} in {deployment.namespace}"
+            )
             return _unrestored(what, error)
         return None
 
@@ -276,7 +278,9 @@ class Drain:
         if self._outcome.interrupted or not is_for_our_node:
             return False
         what = f"Deployment/{deployment.name} in {deployment.namespace}"
-        self._context.notice(f"{what} is in another drain's surge. Checking that it still runs.")
+        self._context.notice(
+            f"Another drain has scaled up {what}. Checking whether that drain is still running."
+        )
         path = resources.DEPLOYMENTS.path(deployment.namespace, deployment.name)
         while not (liveness.was_renewed(deployment) or self._shared.is_hurried):
             await clock.sleep(_SURGE_LOOK_EVERY)
@@ -284,9 +288,9 @@ class Drain:
                 return False
             if liveness.is_abandoned(found.metadata, clock.monotonic(), clock.now()):
                 return SURGE in found.metadata.labels
-        self._context.notice(f"The surge of {what} is left to the drain that began it.")
+        self._context.notice(f"{what} stays scaled up, for that other drain to scale back down.")
         return False
 
 
 def _unrestored(what: str, error: LameduckError) -> str:
-    return f"{what} may not have been undone: {error.message}. The next drain undoes it."
+    return f"{what} may not have been undone: {error.message}. Run the drain again to undo it."

@@ -86,9 +86,8 @@ class ObstacleFinder(Struct, frozen=True):
         yield from (self._of_pdbs(move.pod, facts) for move in facts.moves if not move.is_surged)
         for surge in facts.surges:
             if self.options.surge and surge.refusal:
-                message = f"{surge.ref} needs a surge, since {surge.why}, but {surge.refusal}."
-                cure = "The other pods still go. Then drain again without `--surge`, for these."
-                yield PlanObstacle([pod.key for pod in surge.pods], message, cure)
+                pods = [pod.key for pod in surge.pods]
+                yield PlanObstacle(pods, f"{surge.refusal_in_full}.", surge.cure)
         for move in facts.moves:
             yield self._of_room(move)
             yield self._of_deadline(move)
@@ -161,9 +160,11 @@ class ObstacleFinder(Struct, frozen=True):
         if self.likely.downed_by.get(workload) != pod.uid:
             return None
         if self.workloads[workload].is_lone:
-            why, cure = "its only ready replica is here", "Run a second replica."
+            why, cure = "its only ready pod is on this node", "Run a second replica."
             if surge := next((each for each in facts.surges if each.ref == workload), None):
-                cure = f"It cannot surge: {surge.refusal}." if surge.refusal else "Add `--surge`."
+                cure = "Add `--surge`, which starts a replacement first."
+                if surge.refusal:
+                    cure = f"`--surge` cannot start a replacement first, since {surge.refusal}."
             if pod.uid in self.likely.unplaced:
                 cure = "Make room for its replacement first."
         elif self.options.accepts_downtime:
@@ -205,8 +206,9 @@ class ObstacleFinder(Struct, frozen=True):
         """
         for each in self.surged_deployments:
             if each.labels.get(SURGE_FOR) == facts.node.metadata.uid:
-                message = f"Deployment/{each.name} in {each.namespace} is in a surge for this node."
-                cure = "If the drain that scaled it up has died, the next scales it back."
+                what = f"Deployment/{each.name} in {each.namespace}"
+                message = f"Another drain of this node has temporarily scaled up {what}."
+                cure = "If that drain has died, the next drain scales the Deployment back down."
                 yield PlanObstacle([], message, cure, blocks=False)
         if facts.node.is_unreachable and facts.moves and not self.options.skip_wait_after:
             why = commands.lameduck(self.target, "", "why", f"node/{facts.node.metadata.name}")

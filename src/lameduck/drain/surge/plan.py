@@ -18,6 +18,7 @@ from lameduck.kube import resources
 from lameduck.kube.client import Client
 from lameduck.kube.objects import PodDisruptionBudget, PodSet
 from lameduck.model.findings import ObjectRef
+from lameduck.model.words import count
 from lameduck.workload.pdb import disruptions_allowed_by, pdbs_over
 
 _MOST_EXTRA = 5
@@ -32,7 +33,7 @@ class SurgePlan(Struct, frozen=True):
     pods: list[DrainPod]
     """The Deployment's ready pods that must leave the node."""
     why: str
-    """Why the scale-up is needed, as a clause such as "its only ready replica is here"."""
+    """Why the scale-up is needed, as a clause such as "its only ready pod is on this node"."""
     is_for_a_pdb: bool
     """Whether the reason is a PDB that allows no eviction, and not a risk of downtime."""
     extra: int
@@ -51,6 +52,19 @@ class SurgePlan(Struct, frozen=True):
     def ref(self) -> ObjectRef:
         """The kind, namespace and name of the Deployment that would be scaled up."""
         return self.pods[0].workload
+
+    @property
+    def refusal_in_full(self) -> str:
+        """A clause that says why the Deployment needs a scale-up, and why it cannot have one."""
+        return f"{self.ref} needs an extra pod, since {self.why}, but {self.refusal}"
+
+    @property
+    def cure(self) -> str:
+        """A sentence that says how to drain the node if the scale-up is impossible or fails."""
+        lead = "Put that right and drain again, or"
+        if self.is_for_a_pdb:
+            return f"{lead} change the PodDisruptionBudget so that it allows an eviction."
+        return f"{lead} leave out `--surge` to evict first, which may take the Deployment down."
 
 
 def own_replicas(deployment: PodSet) -> int:
@@ -117,7 +131,8 @@ async def _plan_for(
         # Another node has a replica, or the PDB keeps one of these up while the others move.
         return None
     else:
-        why = "its only ready replica is here" if len(pods) == 1 else "all its ready pods are here"
+        which = "its only ready pod is" if len(pods) == 1 else "all its ready pods are"
+        why = f"{which} on this node"
     meta = deployment.metadata
     autoscalers = await client.all(
         resources.Query(resources.AUTOSCALERS, meta.namespace), Autoscaler
@@ -138,9 +153,9 @@ def _scales(autoscaler: Autoscaler, deployment: str) -> bool:
 async def _why_it_cannot_run_twice(client: Client, deployment: PodSet, pod: DrainPod) -> str | None:
     strategy = deployment.spec.strategy
     if strategy.type == "Recreate":
-        return "its strategy is Recreate, so two copies must not run"
+        return "its Recreate strategy means that an old and a new pod must never run together"
     if strategy.rolling_update.max_surge in (0, "0%"):
-        return "its maxSurge is 0, so it must not have an extra pod"
+        return "its `maxSurge: 0` forbids extra pods"
     if pod.spec.node_selector.get("kubernetes.io/hostname"):
         return "its nodeSelector allows no other node"
     for volume in pod.spec.volumes:
@@ -149,7 +164,8 @@ async def _why_it_cannot_run_twice(client: Client, deployment: PodSet, pod: Drai
     for name in pod.shared_claims:
         claim = await client.find(resources.CLAIMS.path(pod.metadata.namespace, name), Claim)
         if claim and not _SHAREABLE & set(claim.spec.access_modes):
-            return f"its claim {name} is {', '.join(claim.spec.access_modes)}"
+            modes = ", ".join(claim.spec.access_modes)
+            return f"its PersistentVolumeClaim {name} is {modes}, so two nodes cannot mount it"
     return None
 
 
@@ -157,8 +173,9 @@ def _why_the_hpa_forbids(autoscaler: Autoscaler | None, wanted: int) -> str | No
     if not autoscaler:
         return None
     name, owner = autoscaler.metadata.name, autoscaler.metadata.controller
+    hpa = f"its HorizontalPodAutoscaler {name}"
     if autoscaler.spec.max_replicas < wanted:
-        return f"the HPA {name} allows at most {autoscaler.spec.max_replicas}"
+        return f"{hpa} allows at most {count(autoscaler.spec.max_replicas, 'replica')}"
     if owner and autoscaler.spec.min_replicas < wanted:
-        return f"{owner.kind}/{owner.name} owns the HPA {name}, and would undo a higher minimum"
+        return f"{owner.kind}/{owner.name} owns {hpa}, and would undo a higher minReplicas"
     return None

@@ -123,7 +123,10 @@ class TemporaryScale:
             return _recorded(AUTOSCALERS, found, new, {SURGE_FOR: self._meta.uid})
 
         if await self._change(AUTOSCALERS, autoscaler, patch):
-            self._notice(f"{_named(AUTOSCALERS, autoscaler)} has minReplicas: {new} meanwhile.")
+            self._notice(
+                f"The minReplicas of {_named(AUTOSCALERS, autoscaler)} is raised to {new} for the "
+                "drain, so that it does not remove the extra pod."
+            )
 
     async def lower_deletion_cost(self, pod: Meta) -> None:
         """Give a pod the lowest deletion cost, so that its ReplicaSet removes it first."""
@@ -204,7 +207,10 @@ class TemporaryScale:
             return HpaVerdict.SETTLED
         clock = self._shared.clock
         what = _named(DEPLOYMENTS, self._meta)
-        self._notice(f"{what} is scaled back. Waiting to see that its HPA leaves it so.")
+        self._notice(
+            f"{what} is scaled back down. Waiting to see that its HorizontalPodAutoscaler (HPA) "
+            "does not scale it up again."
+        )
         check.restart(clock.monotonic())
         while True:
             # The controller scales before it writes its status, so the HPA is read first.
@@ -216,9 +222,14 @@ class TemporaryScale:
             if verdict in (HpaVerdict.SETTLED, HpaVerdict.OWN_DECISION):
                 return verdict
             if verdict is HpaVerdict.STILL_STALE:
-                raise LameduckError("its HPA keeps scaling it up to the surge's minReplicas")
+                raise LameduckError(
+                    "its HPA keeps scaling it up, as if minReplicas were still raised"
+                )
             if verdict is HpaVerdict.STALE:
-                self._notice(f"{what} was scaled up by an outdated HPA, so it shrinks again.")
+                self._notice(
+                    f"{what} was scaled up by its HPA, which had yet to see that minReplicas is "
+                    "restored. The drain is scaling it down again."
+                )
                 await self._set_back(DEPLOYMENTS, self._meta)
             if self._shared.is_hurried:
                 raise LameduckError("it is scaled back, but its HPA may yet scale it up again")
@@ -270,7 +281,7 @@ class TemporaryScale:
             elif by_the_hpa:
                 state = f"is left at {field}: {value}, which its HPA has chosen from its metrics"
             else:
-                state = f"keeps its {field}: {value}, which someone else has changed"
+                state = f"is left at {field}: {value}, since someone else has changed that value"
             labels = dict.fromkeys((SURGE, SURGE_FOR, SURGE_BY, SURGE_RENEWED))
             return {"metadata": {"labels": labels}}
 

@@ -24,7 +24,6 @@ from lameduck.model.errors import LameduckError
 from lameduck.model.grace import DEFAULT_ROUTING_DELAY
 from lameduck.model.words import with_code
 
-_DRAIN_WITHOUT_SURGE = "To let it go without a replacement, run the drain again without `--surge`."
 _FOR_THE_REPLACEMENT = "waits for its replacement"
 _TICK = 1.0
 
@@ -56,7 +55,7 @@ class Surge:
         self.wait: Wait | None = Wait(_FOR_THE_REPLACEMENT)
         """What the Deployment's pods on the node are waiting for, or None once they may go."""
         if plan.refusal:
-            self._give_up(f"{plan.why}, and it cannot surge: {plan.refusal}")
+            self._give_up(plan.refusal_in_full)
 
     async def run(self) -> None:
         """Scale the Deployment up, let its pods leave the node, and scale it back down.
@@ -77,11 +76,11 @@ class Surge:
                             raise
                         await self._context.clock.sleep(_TICK)
         except LameduckError as error:
-            reason = f"its surge failed: {error.message}"
+            reason = f"the surge of {self._plan.ref} failed: {error.message}"
             try:
                 await self._restore_what_is_left()
             except LameduckError as other:
-                reason += f", and its HPA may not have been restored: {other.message}"
+                reason += f". The minReplicas of its HPA may still be raised: {other.message}"
             self._give_up(reason)
 
     async def _restore_what_is_left(self) -> None:
@@ -126,8 +125,10 @@ class Surge:
             if SURGE not in meta.labels:
                 self._context.shared.surges.forget(meta)
                 if await self._scale.grow(replicas, self._wanted):
-                    grown = f"grows from {replicas} to {self._wanted}, since {self._plan.why}"
-                    self._context.notice(f"Deployment/{meta.name} in {meta.namespace} {grown}.")
+                    self._context.notice(
+                        f"Deployment/{meta.name} in {meta.namespace} is scaled up from {replicas} "
+                        f"to {self._wanted} replicas for the drain, since {self._plan.why}."
+                    )
                     await self._raise_minimum()
                     await self._await_a_generation_after(meta)
                     self._since.clear()
@@ -154,9 +155,9 @@ class Surge:
         if self._context.shared.surges.is_abandoned(meta, clock.monotonic(), clock.now()):
             await self._scale.take_over(meta)
         elif meta.labels.get(SURGE_FOR) == self._node.uid:
-            self._set(Wait("waits for the surge that another drain of this node began"))
+            self._set(Wait("waits, since another drain of this node has scaled up its Deployment"))
         else:
-            self._set(Wait("waits for the drain of another node to finish its surge"))
+            self._set(Wait("waits until another node's drain has scaled its Deployment back down"))
 
     async def _await_replacement(self) -> None:
         while not self._is_replaced():
@@ -183,11 +184,11 @@ class Surge:
     def _fail_if_undone(self) -> None:
         deployment = self._deployment
         if not self._scale.holds(deployment.metadata.labels):
-            raise LameduckError("someone else undid it")
+            raise LameduckError("someone else removed the lameduck/surge labels or took them over")
         # An HPA may shrink the Deployment once, before it sees its higher minimum.
         limit = 2 * QUIET_FOR if self._plan.autoscaler else 0
         if self._has_lasted("shrunk", deployment.spec.replicas < self._wanted, limit):
-            raise LameduckError("someone else scaled the Deployment down again")
+            raise LameduckError("something else, such as a GitOps tool, scaled it down again")
 
     async def _fail_if_overdue(self) -> None:
         now = self._context.clock.monotonic()
@@ -218,17 +219,19 @@ class Surge:
     def _wait_for(self, elsewhere: list[Pod]) -> Wait:
         if not elsewhere:
             if len(self._active) >= self._wanted:
-                raise LameduckError("the replacement came to the same node, despite the cordon")
+                raise LameduckError("the extra pod was placed on this node too, despite the cordon")
             return Wait(_FOR_THE_REPLACEMENT)
         unready = next((pod for pod in elsewhere if not pod.is_ready), None)
         if not unready:
-            return Wait(f"{_FOR_THE_REPLACEMENT} to be available")
+            return Wait("waits until its Deployment counts the replacement as available")
         meta = unready.metadata
-        state = ", which no node can take" if is_unschedulable(unready) else " to be ready"
+        state = ", which fits on no node" if is_unschedulable(unready) else " to be ready"
         describe = kubectl(
             self._context.client.target, meta.namespace, "describe", "pod", meta.name
         )
-        return Wait(f"{_FOR_THE_REPLACEMENT} {meta.name}{state}", with_code("See why:", describe))
+        return Wait(
+            f"{_FOR_THE_REPLACEMENT} {meta.name}{state}", with_code("See its progress:", describe)
+        )
 
     def _replica_set_saw_the_evictions(self) -> bool:
         """Return whether the ReplicaSet has noticed that the old pods were evicted.
@@ -281,7 +284,7 @@ class Surge:
         return [pod for pod in self._active if pod.metadata.uid in self.pod_uids]
 
     def _give_up(self, reason: str) -> None:
-        self._set(Wait(reason, _DRAIN_WITHOUT_SURGE, is_final=True))
+        self._set(Wait(reason, self._plan.cure, is_final=True))
 
     def _set(self, wait: Wait | None) -> None:
         if wait != self.wait:
