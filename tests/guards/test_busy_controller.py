@@ -152,7 +152,7 @@ def test_a_write_that_fails_does_not_cut_the_job(guarded):
     cluster, (pod,) = guarded.install().cluster, guarded.run("web")
     take_away(guarded, "pods", "patch")
     refusal = guarded.delete(pod).stderr
-    assert ("could not update its hold" in refusal, guarded.running("web")) == (True, {pod})
+    assert ("could not record your request" in refusal, guarded.running("web")) == (True, {pod})
     assert HOLD not in pods_of(cluster, "web")[pod]["annotations"]
 
 

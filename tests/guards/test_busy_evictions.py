@@ -96,7 +96,7 @@ def test_no_more_pods_are_paused_than_the_pdb_allows(guarded):
 def test_an_eviction_that_is_not_repeated_lapses(guarded):
     (pod,) = guarded.install("guards.busyPods.evictionLapse=3s").run("web", 1)
     assert guarded.evict(pod).returncode
-    eventually(lambda: "works again" in guarded.notes("HoldLapsed").get(pod, ""))
+    eventually(lambda: "takes jobs again" in guarded.notes("HoldLapsed").get(pod, ""))
     assert (guarded.labelled("web", "held"), pod in guarded.running("web")) == (set(), True)
 
 

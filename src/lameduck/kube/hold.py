@@ -227,7 +227,9 @@ class Hold(Struct, frozen=True, omit_defaults=True):
         against = listing(words[kind].format(each.by) for kind, each in self.requests.items())
         since = _utc(self.since)
         if not against:
-            return f"since {since}; it has retired, and is replaced when it is idle"
+            return (
+                f"since {since}; it was told to take no more jobs, and is evicted once it is idle"
+            )
         text = f"against {against}, since {since} and at most until {_utc(self.until)}"
         if self.unknown_until and self.since < self.unknown_until < self.until:
             text += f", or only until {_utc(self.unknown_until)} if it still cannot be asked"

@@ -88,7 +88,9 @@ class AdmissionHandler:
         if not (is_over or (pod and holds.is_released(pod.metadata))):
             return messages.refusal_for_failure(problem)
         context.guard.recorder.count("AdmissionFailedOpen")
-        return AdmissionResponse(warnings=(f"lameduck could not hold the pod: {problem}.",))
+        return AdmissionResponse(
+            warnings=(f"lameduck could not hold the pod, so a job may be interrupted: {problem}.",)
+        )
 
     async def _answer(self, removal: Removal) -> AdmissionResponse:
         cluster = self._context.cluster
@@ -158,7 +160,10 @@ class AdmissionHandler:
         is_silent = now - (history.silent_since or now) >= self._context.settings.unknown_hold
         if history.busyness is Busyness.IDLE or is_silent or holds.is_released(pod.metadata):
             return _ALLOW
-        text = f"The pod {pod.metadata.name} is {history.busyness}, so lameduck would hold it."
+        state = (
+            "is busy" if history.busyness is Busyness.BUSY else "does not say whether it is busy"
+        )
+        text = f"The pod {pod.metadata.name} {state}, so lameduck would hold it until it is idle."
         if not removal.is_dry:
             reconciler.monitor.events.once(pod.metadata, "WouldHoldPod", text, warn=False)
         return AdmissionResponse(warnings=(text,))
@@ -324,7 +329,7 @@ class _AdmissionDecision(Struct, frozen=True):
         context, reconciler = self.context, self.reconciler.hold
         if not skips_queue:
             if not await context.cluster.catch_up_with(pod):
-                raise LameduckError("its watch of pods is behind")
+                raise LameduckError("the controller's watch of pods is lagging")
             valid, _ = await reconciler.judge_requests(pod, hold)
             if hold.requests and not valid:
                 return await self._refuse(pod, hold, request)
@@ -351,7 +356,7 @@ class _AdmissionDecision(Struct, frozen=True):
         last = self.reconciler.monitor.history.last
         if hold.ending is ReleaseReason.SILENT and last:
             return AdmissionResponse(
-                warnings=(f"lameduck cannot ask this pod, so it is not held: {last.why}.",)
+                warnings=(f"The pod cannot be asked whether it is busy, so it may go: {last.why}.",)
             )
         return _ALLOW
 

@@ -22,7 +22,7 @@ from lameduck.guards.busy.probe import PAUSE, NotDeliveredError
 from lameduck.guards.busy.removal_requests import RequestStatus, request_status, siblings_ahead
 from lameduck.kube import hold as holds
 from lameduck.kube.hold import Hold, HoldState, RemovalKind, StateLabel
-from lameduck.model.annotations import STATE
+from lameduck.model.annotations import RETIRE_PATH, STATE
 from lameduck.model.busy import BusyProbeConfig, HttpEndpoint
 from lameduck.model.errors import LameduckError
 
@@ -53,8 +53,9 @@ class PodMonitor:
         history.add(reading, asked_at, pod.restarts, is_node_lost=self.is_node_lost(pod))
         if pause and reading.refuses_pause:
             text = (
-                "The pod refused to pause, so it can only be held until it looks idle. Give it "
-                "its own UID, from the downward API, in the variable LAMEDUCK_POD_UID."
+                "The pod refused lameduck's request to take no new job, so it may begin one just "
+                "as it is removed. Give it its own UID, from the downward API, in the variable "
+                "LAMEDUCK_POD_UID."
             )
             self.events.once(pod.metadata, "PauseRefused", text, warn=True)
         return reading
@@ -214,7 +215,10 @@ class HoldReconciler:
             request.confirmed_at = self._context.now()
         except LameduckError as error:
             request.was_not_delivered = isinstance(error, NotDeliveredError)
-            text = f"The pod could not be told to retire: {error.message}."
+            text = (
+                f"The POST request that tells the pod to take no more jobs failed: "
+                f"{error.message}. Check the pod's annotation {RETIRE_PATH}."
+            )
             self._events.once(pod.metadata, "RetireFailed", text, str(hold.since), warn=True)
 
     async def observe(self, pod: WorkerPod, config: BusyProbeConfig, hold: Hold) -> Hold:
@@ -304,12 +308,7 @@ class HoldReconciler:
         """
         context = self._context
         if await self.store(pod, context.machine.on_withdrawal(hold, hold.requests, context.now())):
-            then = "takes no work until it is replaced" if hold.has_retired else "works again"
-            text = (
-                f"The pod was free to go for a minute and was not removed, so it {then}. A "
-                "PodDisruptionBudget or another admission webhook may be refusing its removal."
-            )
-            self._events.once(pod.metadata, "RemovalFailed", text, str(hold.since), warn=True)
+            self._events.removal_failed(pod.metadata, hold)
 
 
 def _are_all_admitted(hold: Hold, kinds: Iterable[RemovalKind]) -> bool:

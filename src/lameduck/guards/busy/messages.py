@@ -10,19 +10,22 @@ from lameduck.kube import hold as holds
 from lameduck.kube.hold import BY_A_HOLD, Hold, HoldState, ReleaseReason, RemovalKind, StateLabel
 from lameduck.kube.objects import Meta, PodDisruptionBudget
 from lameduck.kube.removal import BY_A_PDB
-from lameduck.model.annotations import HOLD, MAX_HOLD, STATE
+from lameduck.model.annotations import HOLD, MAX_HOLD, RELEASE, STATE
 from lameduck.model.durations import span
 
 NOT_AMONG_THE_SURPLUS = AdmissionResponse(
-    "The pod may be in a job, and enough other pods of its ReplicaSet are finishing theirs.",
+    "The pod may be running a job. Its ReplicaSet need not delete it, since enough of its other "
+    "pods will be removed when their jobs end.",
     BY_A_HOLD,
 )
 KEPT_FOR_ANOTHER_CALLER = AdmissionResponse(
-    "The pod has finished its job so that another caller can remove it.", BY_A_HOLD
+    "Another client asked to remove this pod first, so lameduck keeps it for that client, which "
+    "might otherwise remove a second pod. Try again later.",
+    BY_A_HOLD,
 )
 JUST_STARTED = AdmissionResponse(
-    "lameduck has just started, and cannot tell whether it has just removed another pod of this "
-    "workload for you. Try again in a few seconds.",
+    "lameduck removes one pod of a workload at a time for you. Its controller has just started, "
+    "and cannot tell yet whether a pod that went a moment ago was that one. Try again in 10s.",
     BY_A_HOLD,
 )
 
@@ -38,15 +41,15 @@ def refusal_for_hold(
     state = {
         Activity.UNKNOWN: f"cannot be asked whether it is busy ({why})",
         Activity.BETWEEN_JOBS: "may be about to begin a job",
-    }.get(history.activity(), "is in a job or fetching one")
+    }.get(history.activity(), "is running a job or fetching one")
     text = f"The pod {state}, so it is held {hold}."
     if kind is RemovalKind.DELETE:
         text += (
-            " Your delete is remembered, and lameduck finishes it when the pod is idle. To call it"
-            f" off: `{holds.how_to_keep(pod)}`."
+            " Your delete is remembered, and lameduck carries it out when the pod is idle or that"
+            f" time is up. To cancel the delete: `{holds.how_to_keep(pod)}`."
         )
     elif (request := hold.requests.get(kind)) and is_expected_back(kind, request):
-        text += " Ask again, and it is evicted once it is idle."
+        text += " Try the eviction again later. It will be allowed once the pod is idle."
     return AdmissionResponse(f"{text} {_how_to_release(pod, hold)}", BY_A_HOLD)
 
 
@@ -55,12 +58,13 @@ def refusal_for_sibling(kind: RemovalKind, sibling: QueuedPod) -> AdmissionRespo
 
     `sibling` is another pod of the same workload.
     """
-    cure = "To evict several at once, cordon their node and keep asking, as a drain does."
+    cure = "To evict several at once, cordon their node and keep retrying, as a drain does."
     if kind is RemovalKind.DELETE:
         cure = "To delete several at once, send a propagationPolicy, as kubectl does."
     return AdmissionResponse(
-        f"lameduck gives you one pod of {sibling.workload} at a time, and you have asked for "
-        f"{sibling.pod.metadata.name}. This request is not remembered, so try again later. {cure}",
+        f"You have already asked to remove {sibling.pod.metadata.name}, and lameduck lets you "
+        f"remove only one pod of {sibling.workload} at a time. This request is not remembered, so "
+        f"try again once that pod has gone. {cure}",
         BY_A_HOLD,
     )
 
@@ -69,7 +73,7 @@ def refusal_for_pdb(pdb: PodDisruptionBudget) -> AdmissionResponse:
     """Return the refusal of an eviction for which a PodDisruptionBudget has no room."""
     text = f"The PodDisruptionBudget {pdb.metadata.name} allows no eviction now"
     if pdb.status.disruptions_allowed:
-        text += ", since other pods are finishing their work to be evicted"
+        text += ", since the disruptions that it allows are reserved for other busy pods"
     return AdmissionResponse(f"{text}.", BY_A_PDB)
 
 
@@ -78,7 +82,10 @@ def refusal_for_failure(problem: str) -> AdmissionResponse:
 
     The response quotes `problem`.
     """
-    text = f"The pod may be in a job, and lameduck could not update its hold: {problem}. Try again."
+    text = (
+        "The pod may be running a job, and lameduck could not record your request on it: "
+        f"{problem}. Try again."
+    )
     return AdmissionResponse(text, BY_A_HOLD)
 
 
@@ -86,10 +93,20 @@ def _how_to_release(pod: Meta, hold: Hold) -> str:
     one = holds.how_to_release(pod)
     if whole := holds.how_to_release_workload(pod, hold):
         return (
-            f"To cut the jobs of all the pods that the workload is removing: `{whole}`. "
+            f"To let the workload remove its pods now, which interrupts their jobs: `{whole}`. "
             f"For this pod alone: `{one}`"
         )
-    return f"To cut its job and let it go now: `{one}`"
+    return f"To let the pod go now, which interrupts its job: `{one}`"
+
+
+def _what_follows(hold: Hold) -> str:
+    """Return a sentence that says what becomes of a pod whose removal is no longer requested."""
+    if hold.has_retired:
+        return (
+            "It has already been told to take no more jobs, which cannot be undone, so lameduck "
+            "evicts it once it is idle."
+        )
+    return "It takes jobs again."
 
 
 class HoldEvents:
@@ -121,6 +138,15 @@ class HoldEvents:
         occasion = " ".join([str(hold.since), *sorted(hold.requests), *selectors]).strip()
         text = f"The pod is held {hold}. {_how_to_release(pod, hold)}"
         self.once(pod, "PodHeld", text, occasion, warn=False)
+
+    def removal_failed(self, pod: Meta, hold: Hold) -> None:
+        """Record the Warning that the guard has given up on a removal that is being refused."""
+        text = (
+            "The pod has been allowed to go for a minute and is still there, so lameduck has "
+            "dropped the request to remove it. A PodDisruptionBudget or another admission webhook "
+            f"may be refusing its removal. {_what_follows(hold)}"
+        )
+        self.once(pod, "RemovalFailed", text, str(hold.since), warn=True)
 
     def max_hold_ignored(self, pod: Meta, wanted: float | None) -> None:
         """Record the Warning that the guard's own time limit applies, and not the pod's.
@@ -160,8 +186,7 @@ class HoldEvents:
         if hold.state is HoldState.FREE:
             self.ended(pod.metadata, hold)
         elif not hold.requests and self._announced_since == hold.since:
-            then = "has retired, and is replaced when idle" if hold.has_retired else "works again"
-            text = f"Nothing is waiting to remove the pod any more, so it {then}."
+            text = f"Nothing is waiting to remove the pod any more. {_what_follows(hold)}"
             self.once(pod.metadata, "HoldLapsed", text, str(hold.since), warn=False)
 
     def removed(self, pod: WorkerPod, history: ProbeHistory, *, is_confirmed: bool) -> None:
@@ -178,7 +203,7 @@ class HoldEvents:
             return
         label_agrees = label in (StateLabel.BUSY, StateLabel.HELD) or self._context.is_dry
         if history.was_last_seen_busy and (is_confirmed or label_agrees):
-            text = "The pod is being removed, and was last seen busy, so its job may be cut."
+            text = "The pod is being removed, and was last seen busy, so a job may be interrupted."
             self.once(pod.metadata, "BusyPodRemoved", text, warn=True)
 
     def ended(self, pod: Meta, hold: Hold) -> None:
@@ -192,23 +217,28 @@ class HoldEvents:
         was_refused = not hold.requests or not all(e.admitted for e in hold.requests.values())
         goes = "it may go"
         if hold.requests and all(removes_the_pod_itself(*each) for each in hold.requests.items()):
-            goes = "the next request removes it" if was_refused else goes
+            goes = "the next request to remove it will be allowed" if was_refused else goes
         reason, text = {
             ReleaseReason.IDLE: ("HoldEnded", f"The pod is idle, so {goes}."),
             ReleaseReason.QUIET: (
                 "HoldEnded",
                 f"The pod has looked idle for {span(QUIET_FOR)} or more, so {goes}. Nothing stops "
-                "it from taking a job meanwhile, which would be cut.",
+                "it from taking a job meanwhile, which would be interrupted.",
             ),
-            ReleaseReason.RELEASED: ("HoldReleased", f"The pod has been released, so {goes}."),
+            ReleaseReason.RELEASED: (
+                "HoldReleased",
+                f"Someone has set the annotation {RELEASE} on the pod, so {goes}.",
+            ),
             ReleaseReason.EXPIRED: (
                 "HoldExpired",
-                f"The pod has been held for as long as its limit allows, so {goes}, though its "
-                "job may be cut.",
+                f"The pod's removal has been delayed up to its time limit, so {goes}, though a job "
+                f"may be interrupted. The limit is {MAX_HOLD} or guards.busyPods.maxHold, "
+                "whichever is shorter.",
             ),
             ReleaseReason.SILENT: (
                 "HoldExpired",
-                f"The pod cannot be asked whether it is busy, so {goes}, though a job may be cut.",
+                f"The pod cannot be asked whether it is busy, so {goes}, though a job may be "
+                "interrupted.",
             ),
         }[ending]
         if was_refused or ending in (ReleaseReason.RELEASED, ReleaseReason.EXPIRED):

@@ -114,7 +114,10 @@ class PodReconciler:
         now, state = context.now(), self.monitor.history.busyness or reading.state
         silent_for = now - (self.monitor.history.silent_since or now)
         if silent_for >= context.settings.unknown_hold and pod.status.phase == "Running":
-            text = f"The pod cannot be asked whether it is busy, so it is not held: {reading.why}."
+            text = (
+                "lameduck would not delay this pod's removal, since the pod cannot be asked "
+                f"whether it is busy: {reading.why}."
+            )
             self.monitor.events.once(meta, "PodUnknown", text, warn=True)
         if context.is_dry:
             return
@@ -132,7 +135,7 @@ class PodReconciler:
         try:
             config = pod.probe_config()
         except LameduckError as error:
-            text = f"The pod is not guarded: {error.message}."
+            text = f"The pod is not guarded, since {error.message}. It may be removed in mid-job."
             self.monitor.events.once(pod.metadata, "PodNotGuarded", text, warn=True)
             return None
         limit = self._context.settings.max_hold
@@ -149,9 +152,9 @@ async def remove_guard_metadata(context: BusyContext, pod: Meta) -> None:
     if context.is_dry or not (changes := metadata_patch(pod, None)):
         return
     if await context.cluster.patch(pod, changes) and (hold := held_by(pod)):
-        text = "The pod is no longer guarded, so its hold and any delete of it are forgotten."
+        text = "The pod is no longer guarded, so lameduck will not carry out the delayed removal."
         if hold.has_retired:
-            text += " It has retired, and takes no work until you replace it."
+            text += " It has been told to take no more jobs, so delete it to get a working pod."
         context.guard.record_event(
             pod, "HoldLapsed", text, str(hold.since), is_warning=hold.has_retired
         )
