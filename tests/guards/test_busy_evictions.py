@@ -18,7 +18,7 @@ def test_an_evictor_that_moves_on_costs_only_the_pod_that_it_wanted(guarded, is_
     refusals = [guarded.evict(pod).stderr for pod in pods]
     eventually(lambda: first in guarded.paused())
     assert (guarded.labelled("web", "held"), guarded.paused()) == ({first}, {first})
-    assert all(f"you have asked for {first}" in each for each in refusals[1:])
+    assert all(f"already asked to remove {first}" in each for each in refusals[1:])
 
     for pod in pods:
         guarded.programs[pod].finish_job()
