@@ -148,7 +148,7 @@ def test_it_is_undone_at_the_timeout(control_plane, node):
     start_with_unready_successors(control_plane, control_plane.pod("web", **node.home), 1)
     run = best_of_three(
         lambda: drain(control_plane, node, "--surge", "--timeout=3s"),
-        lambda run: "grows from" in run.said,
+        lambda run: "is scaled up from" in run.said,
     )
     assert (run.status, sizes(control_plane)) == (1, {"D/web": (1, False)})
     assert "scaled up from 1 to 2" in run.said
