@@ -205,6 +205,10 @@ def test_a_mistyped_annotation_is_an_error():
         ('[[ignore]]\nrule = "hook-exceeds-grace"\nnamespace = "other"', 1),
         ('fail-on = "never"', 0),
         ('exclude = ["k8s/*.yaml"]', 2),
+        ('exclude = ["./k8s"]', 2),
+        ('exclude = ["./*.yml", "./web.yaml"]', 1),
+        ('[[ignore]]\npath = "."', 0),
+        ('[[ignore]]\npath = ".*"', 1),
     ],
 )
 def test_the_config_file_is_found_from_a_subfolder(repo, config, status):

@@ -101,7 +101,12 @@ _ADVICE = (
 
 
 def read_config(path: Path) -> Config:
-    """Read and validate a config file. An error names the file, the key and the cause."""
+    """Read and validate a config file.
+
+    Raise `OSError` if it cannot be read. If it is invalid, raise a `LameduckError` that names the
+    file and the cause. The options in a `[[rehearsal]]` table are left for `lameduck rehearse` to
+    validate.
+    """
     try:
         return _config(_decoded(path.read_text(encoding="utf-8-sig")), path)
     except UnicodeError as error:

@@ -37,16 +37,17 @@ class PathPattern(Struct, frozen=True):
     def matches(self, path: Path) -> bool:
         """Return whether the glob matches this path or a folder above it.
 
-        A glob with no slash also matches a single name at any depth. No path outside `base`
-        matches.
+        A single name, such as `vendor` or `vendor/`, matches at any depth, and `./vendor` only in
+        `base`. A `*` matches slashes too. No path outside `base` matches.
         """
         real, glob = path.resolve(), self.glob.removeprefix("./").rstrip("/")
         if not real.is_relative_to(self.base):
             return False
         relative = real.relative_to(self.base)
-        names = relative.parts if "/" not in glob else ()
-        wholes = (each.as_posix() for each in (relative, *relative.parents))
-        return any(fnmatchcase(text, glob) for text in (*names, *wholes))
+        names = relative.parts if "/" not in self.glob.rstrip("/") else ()
+        # `base` itself is left out, since its path is `.`, which a glob such as `.*` would match.
+        wholes = (each.as_posix() for each in (relative, *relative.parents) if each.parts)
+        return glob == "." or any(fnmatchcase(text, glob) for text in (*names, *wholes))
 
 
 class Ignore(Struct, frozen=True):

@@ -99,7 +99,8 @@ def stopped_too_soon(seen: StoppedPod, lasted: tuple[ContainerLife, ...]) -> Fin
     `lasted` says how long each container took to exit, and any other container is not judged. The
     finding is a warning if nothing in the spec delays the stop, but the times do not prove that the
     port closed early, or if nothing shows that its headless Service has clients. Return None if the
-    pod served for long enough, or if a preStop delay would save its clients no request.
+    pod served for long enough, if a preStop delay would save its clients no request, or if the user
+    ignores the rule.
     """
     workload, by_name = _workload_in(seen), {each.name: each for each in lasted}
 

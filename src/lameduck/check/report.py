@@ -86,7 +86,8 @@ class CheckReport(Struct, frozen=True):
     """Everything that one run of `check` found, changed, skipped or could not read.
 
     `problems` are inputs that are broken or unreadable, and `skipped` are those passed over with no
-    error, such as patches. `workloads` is the number that were checked.
+    error, such as patches. `workloads` is the number that were checked, plus the custom resources
+    whose app container is left to their operator.
     """
 
     diagnostics: list[Diagnostic]
@@ -94,7 +95,10 @@ class CheckReport(Struct, frozen=True):
     skipped: list[Problem]
     workloads: int
     ignored: int
-    """The number of findings that an annotation, the config file or the baseline hides."""
+    """The number of findings that an annotation, the config file or the baseline hides.
+
+    With `--cluster` and a label selector, it covers unselected workloads too, but not the baseline.
+    """
     timelines: list[ShutdownTimeline]
     fixed: int = 0
     """The number of findings that the edits in `changes` cure, or would cure with --diff."""
@@ -102,7 +106,11 @@ class CheckReport(Struct, frozen=True):
     patches: list[Patch] = []
     """These fixes cannot be written to a file, and are printed for the user to apply."""
     unrendered: list[Problem] = []
-    """These releases and templates were not rendered in full, so the check cannot be clean."""
+    """What keeps the check from being called clean, though no input is broken.
+
+    Each is a release or template that was not rendered in full, a grace period that is a
+    placeholder, or an error that a Flux variable may prevent.
+    """
     coverage: CheckCoverage = field(default_factory=CheckCoverage)
     config_file: str | None = None
     images_were_read: bool = False

@@ -18,10 +18,13 @@ def check(
 ) -> CheckReport:
     """Check the request's files, charts and kustomizations, and return the report.
 
-    If `request.mode` is `FixMode.FIX`, this also writes the fixes to the user's files. The other
-    arguments only save time. `inputs` are the files under the request's paths, if the caller has
-    already searched them. `ahead(path)` returns a file's objects if another process has already
-    parsed it, and otherwise None.
+    An input that is missing, broken or not rendered is listed in the report, and the others are
+    still checked. If `request.mode` is `FixMode.FIX`, this also writes the fixes to the user's
+    files.
+
+    The other arguments only save time. `inputs` are the files under the request's paths, if the
+    caller has already searched them. `ahead(path)` returns a file's objects if another process has
+    already parsed it, and otherwise None.
     """
     images, runner, loaded, results = _load_and_run(request, inputs, ahead)
     if request.mode is FixMode.CHECK:

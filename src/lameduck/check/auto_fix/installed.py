@@ -55,7 +55,7 @@ class AutoFixState(StrEnum):
     BROKEN = "broken"
     """The guard should fix them, but has not started, has stopped, or is not reached."""
     LEFT_ALONE = "left-alone"
-    """The workload has opted out, or its pods need nothing, as a Job's do not."""
+    """The guard skips these pods, as it does a Job's, or those of a workload that opts out."""
     NOT_OPTED_IN = "not-opted-in"
     NOT_INSTALLED = "not-installed"
     """No guard is installed, or none may be used in this namespace, as in kube-system."""

@@ -91,7 +91,7 @@ class AutoFixOutlook(Struct, frozen=True, kw_only=True):
     def on_the_pods(self) -> str | None:
         """Text for the user on which pods have or lack the auto-fix guard's fixes.
 
-        It is None if no pod needs a fix.
+        It is None if the guard has added nothing to them, and has nothing to add.
         """
         if self.is_forecast:
             return (
@@ -172,12 +172,12 @@ class AutoFixOutlook(Struct, frozen=True, kw_only=True):
 def restart_advice(
     target: Target | None, workload: ObjectRef, pod: str, *, rolls: bool = True
 ) -> RestartAdvice:
-    """Return advice, with a kubectl command, on how to replace a workload's running pods.
+    """Return advice on how to replace a workload's running pods, with a kubectl command.
 
-    Pass `rolls=False` if a rollout would not replace them, as in a paused Deployment. Where no
-    rollout can be used, the command deletes the pod whose name is `pod`. The command repeats the
-    flags, such as `--context`, with which the user chose the cluster `target`. It has no such flags
-    if `target` is None.
+    A bare pod gets no command. Pass `rolls=False` if a rollout would not replace the pods, as in a
+    paused Deployment. Where they cannot be restarted together, the command deletes the pod whose
+    name is `pod`. The command repeats the flags, such as `--context`, with which the user chose the
+    cluster `target`. It has no such flags if `target` is None.
     """
     kind, namespace, name = workload.kind, workload.namespace, workload.name
     restart = "Replace the old pods, which stop without the fix this once:"

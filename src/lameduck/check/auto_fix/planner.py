@@ -78,9 +78,9 @@ def plan_for_workload(
 ) -> PodFixPlan:
     """Return the sleeps and grace that the auto-fix guard would give the workload's next pod.
 
-    There are none for a Job, a Knative Service, a known operator's resource or a workload that has
-    opted out. The namespace is assumed to have opted in, and the workload's recorded stops are not
-    used.
+    There are none for a Job, a Knative Service, a known operator's resource, a workload that has
+    opted out, or one whose grace period is 0 or a placeholder. The namespace is assumed to have
+    opted in, and the workload's recorded stops are not used.
 
     If the caller has copied the running pods' fixes into the workload's template, it passes them as
     `added`, and they are taken out first. Raise `ShapeError` if a field has the wrong type.
@@ -101,10 +101,13 @@ def plan_for_workload(
 def plan_for_pod(pod: NewPod, settings: AutoFixSettings) -> PodFixPlan:
     """Return the preStop sleeps and the grace period that the auto-fix guard gives a new pod.
 
-    A pod gets none if its grace period is 0, if it has no name, or if a container lacks an image or
-    a name of its own. If the pod's annotation shows fixes from an earlier call, those are kept or
-    made longer, except that a sleep is dropped if it would now keep the pod from starting. Raise
-    `LameduckError` if a field has the wrong type.
+    The caller must first rule out the pods that the guard skips, with `why_left_alone`. A pod gets
+    no fixes if its grace period is 0, or if it lacks a name, an image or unique container names.
+    Raise `LameduckError` if a field has the wrong type.
+
+    If the pod's annotation shows fixes from an earlier call, those are kept or made longer. They
+    are cut back only where the pod could no longer start with them, as when another webhook has
+    shortened its grace period.
     """
     try:
         return _plan(pod, settings)

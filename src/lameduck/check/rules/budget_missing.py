@@ -10,7 +10,8 @@ from lameduck.workload.workload import Workload
 def violations(workload: Workload) -> Iterator[Violation]:
     """Yield a violation if the workload has several replicas and no PDB selects them.
 
-    Only kinds that keep a number of replicas count, such as a Deployment or a StatefulSet.
+    Only kinds that keep a number of replicas count, such as a Deployment or a StatefulSet. An
+    autoscaled workload is judged by its minimum.
     """
     template, inventory = workload.template, workload.inventory
     if template.controller_type is not ControllerType.REPLICATED or inventory.pdbs_of(template):

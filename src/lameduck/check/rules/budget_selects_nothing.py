@@ -21,7 +21,8 @@ _ALIKE = 0.85
 def violations_in(scope: Scope) -> list[Violation]:
     """Return a violation for each PDB that selects no pod.
 
-    If the selector nearly matches a workload, the message names that workload.
+    If the selector nearly matches a workload, the message names that workload. Otherwise the
+    violation is only a note, since an operator may make the pods.
     """
     inventory = scope.inventory
     by_word: dict[str, list[PodTemplate]] = {}

@@ -18,10 +18,11 @@ _ADVISED_SLEEP = 35
 def violations(workload: Workload) -> Iterator[Violation]:
     """Yield a violation if the pod stops listening before cached DNS records have expired.
 
-    Only a pod whose Services are all headless is judged. The violation is a warning if the pod
-    stops listening within `--routing-delay`, and the Service seems to have clients: it has a gRPC
-    port, or another object uses its address. Otherwise it is a note. A StatefulSet gets only a
-    note, and only if another object uses the address.
+    Only a pod whose Services are all headless is judged, and a Service that publishes unready pods
+    is skipped. The violation is a warning if the pod stops listening within `--routing-delay`, and
+    the Service seems to have clients: it has a gRPC port, or another object uses its address.
+    Otherwise it is at most a note. A StatefulSet gets only a note, and only if another object uses
+    the address.
     """
     clients = workload.clients
     if clients.kind is not ClientKind.DNS or clients.why_no_delay:

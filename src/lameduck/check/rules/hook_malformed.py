@@ -27,7 +27,11 @@ _INTERPRETERS = r"(?i)(?:cmd|powershell|pwsh|python|node|perl|ruby|php|find|awk)
 
 
 def violations(workload: Workload) -> Iterator[Violation]:
-    """Yield a violation for each preStop hook that Kubernetes would reject or could not run."""
+    """Yield a violation for each preStop hook that Kubernetes would reject or could not run.
+
+    A script's syntax error is reported only if this machine has bash, since `bash -n` is run to
+    confirm it. Other rules report a tcpSocket hook, and a program that the image lacks.
+    """
     for container in workload.containers:
         hook = container.hook
         if hook is None:

@@ -15,9 +15,9 @@ from lameduck.workload.workload import Workload
 def violations(workload: Workload) -> Iterator[Violation]:
     """Yield a violation for each preStop hook that tells a server to stop but does not wait for it.
 
-    The kubelet's stop signal then follows at once, and cuts the server's graceful shutdown short. A
-    server that is known to survive that second signal is not reported. Nor is one that never gets
-    the stop signal, or whose start script handles it.
+    The kubelet's stop signal then follows at once, and cuts the server's graceful shutdown short.
+    Nothing is reported if the server is known to survive that signal, never gets it, or has a start
+    script that handles it. A program that is not known is taken to survive the same signal twice.
     """
     for container in workload.containers:
         analysis = container.hook.analysis if container.hook else None

@@ -15,8 +15,9 @@ def violations(workload: Workload) -> Iterator[Violation]:
     """Yield a violation if the pod stops listening while its Service still routes to it.
 
     The violation is only a note, with no fix, if a preStop delay would save no request, as when the
-    clients only scrape metrics. A pod behind a cloud load balancer is skipped, since the rules
-    `delay-too-short-for-load-balancer` and `delay-too-short-for-health-check` judge it.
+    clients only scrape metrics. A pod is skipped if it is behind a known cloud load balancer that
+    needs a delay of its own, since the rules `delay-too-short-for-load-balancer` and
+    `delay-too-short-for-health-check` judge it.
     """
     if not workload.exposures or _is_behind_a_cloud_load_balancer(workload):
         return
