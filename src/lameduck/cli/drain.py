@@ -64,14 +64,16 @@ class _LikeKubectl(click.Command):
         """
         options = (each for each in self.params if isinstance(each, click.Option))
         flags = {name for each in options if each.is_flag for name in each.opts}
-        words = []
+        words: list[str] = []
         for word in args:
             name, _, value = word.partition("=")
             if name == "--dry-run" and value.lower() in ("", *_TRUE, *_FALSE):
                 words.append(f"{name}={'none' if value.lower() in _FALSE else 'client'}")
             elif name in flags and value.lower() in _TRUE:
                 words.append(name)
-            elif not (name in flags and value.lower() in _FALSE):
+            elif name in flags and value.lower() in _FALSE:
+                words = [each for each in words if each != name]  # The last one given counts.
+            else:
                 words.append(word)
         return super().parse_args(ctx, words)
 

@@ -41,14 +41,15 @@ class Flags(Struct, frozen=True):
     def flags_with_values(self) -> list[str]:
         """Return the long name, such as `--namespace`, of each option whose value is truthy.
 
-        It does not look inside a field that is itself a `Flags` object.
+        Every field of the class must be an option, and not an argument or an included group.
         """
         return [_names_of(each)[-1] for each in fields(self) if getattr(self, each.name)]
 
     def flags_typed(self) -> list[str]:
         """Return the long name, such as `--url`, of each of these options that the user typed.
 
-        It does not look inside a field that is itself a `Flags` object.
+        While a `[[rehearsal]]` table is validated or run, its keys count as typed. This does not
+        look inside a field that is itself a `Flags` object.
         """
         return [_names_of(each)[-1] for each in fields(self) if was_typed(each.name)]
 
@@ -56,7 +57,8 @@ class Flags(Struct, frozen=True):
 def was_typed(name: str) -> bool:
     """Return whether the user typed an option, rather than leaving it to a default or a variable.
 
-    `name` is its Python name, such as "dry_run" for --dry-run.
+    `name` is its Python name, such as "dry_run" for --dry-run. While a `[[rehearsal]]` table is
+    validated or run, its keys count as typed.
     """
     return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
 

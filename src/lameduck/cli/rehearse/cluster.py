@@ -30,7 +30,9 @@ def rehearse_in_cluster(flags: RehearseFlags) -> ExitStatus:
     """Stop pods of a workload in a cluster once the user has confirmed, and print the result.
 
     The result says which requests or jobs failed because of the shutdown, and why. With --dry-run,
-    only the steps are printed. With --fix, a patch is offered too, and then tested.
+    only the steps are printed. With --fix, a patch is offered too, and then tested. Raise
+    `LameduckError` if the user does not confirm the stop, or if there is neither a terminal nor
+    --yes.
     """
     cluster = flags.cluster
     if cluster.traffic_image and flags.traffic.cert:

@@ -30,8 +30,8 @@ def rehearse_in_engine(flags: RehearseFlags, program: tuple[str, ...]) -> ExitSt
     """Run a pod in Docker or Podman, test how it shuts down, and print the result.
 
     The pod comes from a manifest, or is a single image with `program` as its arguments. With --diff
-    or --fix, a manifest is also edited and tested again, and --fix writes the edits if that test is
-    clean.
+    or --fix, a manifest is also edited in memory and tested again. --fix writes the edits if that
+    test is clean and they are all to plain files, rather than to a chart or a kustomization.
     """
     result = flags.result
     _refuse_overrides_of_a_fix(flags)

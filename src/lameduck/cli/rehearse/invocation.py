@@ -42,6 +42,7 @@ def mode_of(flags: RehearseFlags, program: tuple[str, ...]) -> RehearsalMode | N
     """Return whether the user asked to test a command, an image, a manifest or a live workload.
 
     `program` holds the words after `--`. Return None if the command line names nothing to test.
+    Raise a usage error if it gives a program as well as a manifest or a live workload.
     """
     if program and (flags.pod.filename or flags.workload):
         raise click.UsageError("a workload runs its own command, so give none after --")

@@ -40,8 +40,9 @@ _GRAVEST_FIRST = (ExitStatus.BAD_INPUT, ExitStatus.FAULTY, ExitStatus.INCONCLUSI
 def rehearse_named(flags: RehearseFlags, config: Config, name: str | None) -> ExitStatus:
     """Run the config file's rehearsal of this name, or all of them if `name` is None.
 
-    Nothing is run unless each chosen rehearsal is valid. With --dry-run, they are only described.
-    The exit status is the gravest of theirs: BAD_INPUT, then FAULTY, then INCONCLUSIVE.
+    The file must have a rehearsal of that name. If a chosen rehearsal is invalid, an error is
+    raised before any is run. With --dry-run, they are only described. The exit status is the
+    gravest of theirs: BAD_INPUT, then FAULTY, then INCONCLUSIVE.
     """
     ctx = click.get_current_context()
     validate_keys(ctx, config)

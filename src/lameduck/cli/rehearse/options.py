@@ -7,6 +7,7 @@ in a cluster.
 import contextlib
 import json
 import os
+import re
 from dataclasses import replace
 from enum import Flag, auto
 from pathlib import Path
@@ -68,7 +69,8 @@ class ModalOption(click.Option):
 def _parse_hook(text: str) -> ExecAction:
     if not text.strip():
         raise LameduckError("the hook is empty")
-    if not text.lstrip().startswith(('["', "[]")):
+    # A shell's test, such as `[ "$A" = b ]`, begins like a list but has no comma after its word.
+    if not re.match(r'\s*\[(?:["\]]|\s+"[^"]*"\s*,)', text):
         return ExecAction(("sh", "-c", text))
     with contextlib.suppress(ValueError):
         words = json.loads(text)
@@ -152,7 +154,7 @@ class StopFlags(Flags, frozen=True):
     @property
     def hook(self) -> HookAction | None:
         """The preStop hook that `--pre-stop` or `--pre-stop-sleep` gives, if either does."""
-        return SleepAction(self.pre_stop_sleep) if self.pre_stop_sleep else self.pre_stop
+        return self.pre_stop if self.pre_stop_sleep is None else SleepAction(self.pre_stop_sleep)
 
 
 class JobFlags(Flags, frozen=True):
