@@ -70,7 +70,10 @@ class ContainerSnapshot:
     processes: tuple[Process, ...]
     """PID 1 comes first, and each parent before its children. A hook's processes are left out."""
     listening: frozenset[Address]
-    """The IP address and port of each TCP socket on which these processes listen."""
+    """The IP address and port of each TCP socket on which these processes listen.
+
+    It is empty where sockets cannot be seen, as in a virtual machine or a cluster.
+    """
     foreign: frozenset[Address]
     """The addresses on which other programs have begun to listen since the container started."""
 
@@ -97,11 +100,14 @@ class Exit:
 
 @dataclass(frozen=True)
 class HookExit:
-    """When and how the command of an exec lifecycle hook or an exec probe ended."""
+    """When and how a lifecycle hook or an exec probe ended."""
 
     at: float
     code: int | None
-    """The code is None if the command could not be started, and `error` then says why."""
+    """The command's exit code, or 0 for an httpGet hook that got a response.
+
+    It is None if the hook could not be run or got no response, and `error` then says why.
+    """
     error: str = ""
 
 
@@ -117,7 +123,8 @@ class RunningContainer(ABC):
         self.snapshots: deque[ContainerSnapshot] = deque(maxlen=_SNAPSHOTS_KEPT)
         """The container's processes and listening ports over time, with one item for each change.
 
-        Once the container has exited, the last item is from just before the exit.
+        Only the last 5,000 are kept. Once the container has exited, the last item is from just
+        before the exit.
         """
         self._log, self._hook_log = LogTail(), LogTail()
 
@@ -150,11 +157,14 @@ class RunningContainer(ABC):
         """Run a preStop hook's command in the container, and wait for the command to end."""
 
     def log(self) -> list[str]:
-        """Return the container's recent output, at least the last 256 KiB, as non-blank lines."""
+        """Return the container's recent output, at least the last 256 KiB, as non-blank lines.
+
+        Credentials in it are not masked.
+        """
         return self._log.lines()
 
     def hook_log(self) -> list[str]:
-        """Return the last lines of the preStop hook's output."""
+        """Return the last lines of the preStop hook's output, with no credentials masked."""
         return self._hook_log.lines()
 
     def _add_sample(self, snapshot: ContainerSnapshot, is_busy: bool) -> None:

@@ -38,11 +38,13 @@ TEARDOWN_PIPES: ContextVar[tuple[int, ...]] = ContextVar("teardown_pipes", defau
 def tearing_down(
     teardown: Sequence[str], timeout: float, on_error: Callable[[LameduckError], None]
 ) -> Iterator[Callable[[str, str], None]]:
-    """Run all the `teardown` lines with `sh` after the block, and pass each failure to `on_error`.
+    """Run all the `teardown` lines with `sh` when the block ends, however it ends.
+
+    If any fail, or together they take over `timeout` seconds, `on_error` is called once, with an
+    error that lists the failures.
 
     Yield a function that runs one setup line, given the line and its name for messages. That
-    function raises `LameduckError` if the line fails, or takes over `timeout` seconds. The teardown
-    as a whole has the same time limit.
+    function raises `LameduckError` if the line fails, or takes over `timeout` seconds.
     """
     with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as failures:
         shell = subprocess.Popen(

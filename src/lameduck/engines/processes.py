@@ -43,6 +43,7 @@ class ProcessTree:
         """Return the tracked processes that are still running, even those whose parent exited.
 
         `hooks` holds the session IDs of preStop or postStart hooks, whose processes are left out.
+        Raise `psutil.NoSuchProcess` if the root process has gone.
         """
         root = psutil.Process(self._root)
         self._seen.update(root.children(recursive=True))

@@ -36,7 +36,8 @@ async def run_locally(
     """Run the container's command on this machine for the length of an `async with` block.
 
     It runs as PID 1 of a new PID namespace if `isolate` is true and the system allows it. All of
-    its processes are killed when the block ends.
+    its processes are killed when the block ends. Raise `LameduckError` if it cannot be started, or
+    if it gets no namespace and its preStop hook might signal this machine's own processes.
     """
     if os.name != "posix":
         raise LameduckError("rehearsing a command needs Linux or macOS", hint="Use WSL 2.")
@@ -92,7 +93,8 @@ class LocalProcess(RunningContainer):
     """A command that runs directly on this machine, and is watched and stopped like a container.
 
     `isolation` says whether it has a PID namespace of its own. If it has none, `why_not_isolated`
-    gives the reason for messages, such as "only Linux has them".
+    gives the reason for messages, such as "only Linux has them". The methods that wait raise
+    `LameduckError` if the supervisor process has died, or if the program floods its output.
     """
 
     def __init__(self, isolation: Isolation, why_not_isolated: str = "") -> None:
@@ -156,7 +158,8 @@ class LocalProcess(RunningContainer):
     async def run_hook(self, command: Sequence[str]) -> HookExit:
         """Run a preStop hook in the tested program's PID namespace, and wait for it to end.
 
-        As in containerd, it has not ended while a background process holds its output open.
+        As in containerd, it has not ended while a background process holds its output open. This
+        can be called only once.
         """
         self._send("hook", list(command))
         return await self._unless_failed(self._hook_exit)

@@ -34,7 +34,10 @@ class Api:
         self.path = path
 
     def call(self, method: str, path: str, body: object = None, /, **query: str) -> Any:
-        """Send a request, and return the JSON of the response, or None if it has no JSON."""
+        """Send a request, and return the JSON of the response, or None if it has no JSON.
+
+        Raise `EngineError` if the engine is unreachable, or answers 400 or above.
+        """
         with self.open(method, path, body, query) as response:
             data = response.read()
         return json.loads(data) if data.lstrip().startswith((b"{", b"[")) else None

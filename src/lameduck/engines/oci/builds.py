@@ -25,10 +25,11 @@ class ImageBuild:
 
 
 def plan_build(folder: Path, dockerfile: Path | None) -> ImageBuild:
-    """Return how to build a folder, or raise `LameduckError` if it has no Dockerfile.
+    """Return how to build an image from a folder.
 
-    If `dockerfile` is None, the folder's Dockerfile or Containerfile is used. The image gets a tag
-    that was never used, so that an older image cannot be rehearsed by mistake.
+    If `dockerfile` is None, the folder's Dockerfile or Containerfile is used, and `LameduckError`
+    is raised if it has neither. The image gets a tag that was never used, so that an older image
+    cannot be rehearsed by mistake.
     """
     usual = (folder / name for name in ("Dockerfile", "Containerfile"))
     dockerfile = dockerfile or next((path for path in usual if path.is_file()), None)

@@ -45,8 +45,9 @@ class Engine:
 def engine_named(choice: str | None) -> Iterator[Engine]:
     """Connect to "docker" or "podman", as `choice` says, and yield the connection.
 
-    With no choice, try Docker and then Podman. Containers and volumes created with the connection's
-    `labels` are removed when the `with` block ends.
+    With no choice, try Docker and then Podman. Raise `LameduckError` if no engine can be used.
+    Containers and volumes created with the connection's `labels` are removed when the `with` block
+    ends, and the same error is raised if any remain.
     """
     reasons = []
     for name in [choice] if choice else ["docker", "podman"]:

@@ -52,7 +52,7 @@ class ImageConfig:
     def of(cls, image_id: str, settings: RuntimeSettings) -> "ImageConfig":
         """Return an image's configuration from its ID and its raw `config` object.
 
-        An unset stop signal becomes SIGTERM, and an unset working directory becomes `/`.
+        An unset or unknown stop signal becomes SIGTERM, and an unset working directory becomes `/`.
         """
         exposed = (each.partition("/") for each in settings.exposed_ports or ())
         tcp_ports = (port for port, _, kind in exposed if kind in ("", "tcp"))

@@ -21,7 +21,10 @@ _LOAD_ADDRESS = 0x400000
 
 
 def pause_program(architecture: str) -> bytes:
-    """Return a static ELF executable for a pod's pause container, for this CPU architecture."""
+    """Return a static ELF executable for a pod's pause container, for this CPU architecture.
+
+    Raise `LameduckError` unless it is x86-64 or arm64.
+    """
     if architecture in ("x86_64", "amd64"):
         return _executable(_EM_X86_64, bytes.fromhex(_X86_64))
     if architecture in ("aarch64", "arm64"):

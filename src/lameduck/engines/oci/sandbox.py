@@ -83,13 +83,20 @@ class Sandbox:
             raise LameduckError(f"{self._api.name} cannot make the pod: {error.message}") from None
 
     def route_to(self, port: int) -> Route:
-        """Return the host and port at which this machine can reach one of the pod's ports."""
+        """Return the host and port at which this machine can reach one of the pod's ports.
+
+        Only a port that was given to `open` is sure to be reachable there.
+        """
         if port in self._published:
             return Route(_LOOPBACK, self._published[port], is_proxied=True)
         return Route(self.address, port)
 
     async def start(self, spec: ContainerSpec) -> EngineContainer:
-        """Create one of the pod's containers in the sandbox, and start it."""
+        """Create one of the pod's containers in the sandbox, and start it.
+
+        Raise `LameduckError` if it cannot start, or if the kubelet would refuse it for
+        runAsNonRoot.
+        """
         words = self._images[spec.name].argv(spec.command, spec.args)
         argv = tuple(word.replace(POD_IP, self.address) for word in words)
         if not argv:

@@ -62,7 +62,11 @@ class Volumes:
             self._engine.api.call("PUT", f"/containers/{pause}/archive", archive, path=_STAGING)
 
     def mounts_of(self, container: ContainerSpec) -> list[dict[str, Any]]:
-        """Return a container's volumeMounts in the form that the Docker or Podman API takes."""
+        """Return a container's volumeMounts in the form that the Docker or Podman API takes.
+
+        Raise `LameduckError` if a subPath leads out of a hostPath volume, or is missing from a
+        volume of files, such as a ConfigMap.
+        """
         # The container's own mounts come last, and so replace a nested one at the same place.
         found = [each for mount in container.mounts for each in self._nested_in(mount)]
         found += map(self._mount, container.mounts)
