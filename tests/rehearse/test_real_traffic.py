@@ -1,5 +1,7 @@
 """Several weighted requests, a login, and plain TCP."""
 
+import asyncio
+import contextlib
 import sys
 from collections import Counter
 from itertools import islice
@@ -7,6 +9,8 @@ from itertools import islice
 import pytest
 
 from lameduck.model.errors import LameduckError
+from lameduck.model.redaction import without
+from lameduck.rehearse.cluster.load import LocalLoad
 from lameduck.rehearse.traffic.exchange import Response
 from lameduck.rehearse.traffic.login import logged_in, secrets_in
 from lameduck.rehearse.traffic.pacing import weighted_turns
@@ -106,6 +110,25 @@ def test_redis_closes_its_idle_clients(port, tmp_path):
 
 def test_a_url_s_password_is_a_secret_in_plain_text_too():
     assert "hunter2!" in TrafficPlan(parse_url("http://me:hunter2%21@127.0.0.1/")).secrets
+
+
+def test_every_cookie_and_the_whole_of_a_secret_value_are_masked():
+    headers = (("Cookie", "sid=abcdefgh; theme=dark"), ("X-Api-Key", "correct horse battery"))
+    plan = TrafficPlan(parse_url("http://127.0.0.1/?token=qq%2Bzzzz"), headers=headers)
+    log = "abcdefgh, correct horse battery, qq%2Bzzzz, qq+zzzz"
+    assert without(plan.secrets, log) == "***, ***, ***, ***"
+
+
+def test_a_load_that_could_not_begin_still_has_a_status(port):
+    plan = TrafficPlan(parse_url(f"http://127.0.0.1:{port}/"), ready_path="/ready")
+
+    async def status_after_the_error():
+        async with contextlib.aclosing(LocalLoad()) as load:
+            with pytest.raises(LameduckError, match="never became ready"):
+                await load.begin(plan, "127.0.0.1", 0.01)
+            return await load.status()
+
+    assert asyncio.run(status_after_the_error()).sound_for == 0
 
 
 CLOSES_AT_ONCE = """

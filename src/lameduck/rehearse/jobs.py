@@ -96,8 +96,9 @@ class JobRunner:
     async def outcome(self, requested_at: float) -> JobLog:
         """Run the user's --verify command after the shutdown, and return a record of the job.
 
-        A failing command is retried for the plan's `done_within` seconds. `requested_at` is the
-        monotonic time at which the worker was asked to stop.
+        A command that fails or times out is retried for the plan's `done_within` seconds. Raise
+        `LameduckError` if the shell cannot run it. `requested_at` is the monotonic time at which
+        the worker was asked to stop.
         """
         give_up_at = time.monotonic() + self._plan.done_within
         while not (is_done := await self._verifies()):

@@ -68,7 +68,8 @@ class Observation:
 
     That is its processes, its signals and exit, its logs, and the requests and job that it was
     given. Times are in seconds since the pod was asked to stop. `traffic`, `jobs` and `load` are
-    None if there were no requests, no job and no --load command.
+    None if there were no requests, no job and no --load command. The last two are also None if the
+    stop was called off.
     """
 
     plan: RehearsalPlan

@@ -26,7 +26,10 @@ class RehearsalPlan:
     start_timeout: float = DEFAULT_START_TIMEOUT
     """The seconds that each step of starting may take."""
     stop_after: float | None = None
-    """How many seconds the program runs before the stop. None means until it is ready."""
+    """The seconds to let the program start, in place of waiting until it is ready, or None.
+
+    Any requests or job begin only then, and the stop follows them.
+    """
     during_startup: bool = False
     """Whether to stop the program while it is still starting, and send it no requests."""
     isolate: bool = True

@@ -93,8 +93,11 @@ async def prove(
     """Rehearse the workload, edit its manifest to fix what was found, and rehearse it again.
 
     This goes on for up to three rounds of edits, since one fix can uncover another fault. With
-    `writes`, the edits are written to their files if the last rehearsal is clean, unless they are
-    to a chart, a kustomization or standard input.
+    `writes`, the edits are written if the last rehearsal is clean and all of them are to plain
+    files. A chart, a kustomization, a generated file and standard input are never written.
+
+    An error in the first rehearsal is raised. One in a later rehearsal, or in writing, becomes the
+    result's `failure`.
     """
     before = await rehearse(original)
     selected = original

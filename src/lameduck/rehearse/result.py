@@ -27,7 +27,7 @@ class Recommendation:
     Production may have slower requests than the rehearsal had.
     """
     grace_is_a_guess: bool
-    """Whether SIGKILL cut the stop short, so that the time it needs is not known."""
+    """Whether the grace period ran out, and nothing showed how long the stop really needs."""
     stop_signal: str
 
 
@@ -44,13 +44,17 @@ class RunResult:
     untested: tuple[str, ...]
     """A sentence on each thing that the run did not cover. They do not affect the verdict."""
     recommendation: Recommendation | None
-    """The preStop sleep, grace period and stop signal to use, or None if nothing was stopped."""
+    """The preStop sleep, grace period and stop signal to use, or None if the run shows none.
+
+    It shows none if nothing was stopped. Nor does a run in a cluster whose requests may have missed
+    the pod, unless SIGKILL was needed.
+    """
 
     @property
     def loss_observed(self) -> bool:
-        """Whether this test run could have detected dropped work, whether or not any was dropped.
+        """Whether the program was given requests or a background job, and was then stopped.
 
-        It could if the program was given requests or a background job, and was then stopped.
+        It does not say that work was lost, only that the run was watching for a loss.
         """
         seen = self.observation
         return bool(seen.traffic or seen.jobs) and seen.stop is not None

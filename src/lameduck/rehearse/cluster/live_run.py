@@ -138,7 +138,8 @@ class LiveRun:
         """Start sending requests, stop the workload's pods, and return a record of the result.
 
         If a request fails before the stop, no pod is stopped, and the record shows only the
-        requests.
+        requests. Raise `LameduckError` if the pods do not all stop in time, as when a rollout
+        stalls.
         """
         plan = self._plan
         reporter.enter(Stage.CONNECTING)

@@ -135,12 +135,16 @@ class LiveWorkload:
 
     @property
     def selector(self) -> str:
-        """The workload's `matchLabels`, as a label selector for a list or a watch."""
+        """The workload's `matchLabels`, as a label selector for a list or a watch.
+
+        `matchExpressions` are left out, so it may select other pods too. With no `matchLabels` it
+        is "".
+        """
         return _label_selector(self.found)
 
     @property
     def gitops_tool(self) -> str | None:
-        """ "Argo CD" or "Flux" if that tool seems to manage the workload, or else None.
+        """The tool that seems to manage the workload, "Argo CD" or "Flux", or None if neither does.
 
         Such a tool would undo a patch. The signs are its labels, annotations and field managers.
         """

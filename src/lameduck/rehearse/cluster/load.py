@@ -48,7 +48,8 @@ class LocalLoad:
     async def begin(self, plan: TrafficPlan, host: str, timeout: float) -> None:
         """Start sending requests to `host`, and return once a few have succeeded or one failed.
 
-        `timeout` is the seconds to wait for the first response.
+        `timeout` is the seconds to wait for the first response. Raise `LameduckError` if requests
+        cannot begin, as when the host cannot be resolved or the login fails.
         """
         addresses = await sockets.resolve(host, plan.target.port)
         address = min(addresses, key=lambda each: sockets.family_of(each) is not socket.AF_INET)
@@ -123,7 +124,8 @@ class _SteadyGenerator(TrafficGenerator):
             if not (each.ok or each.held or each.reused)
             if each.ended_at < now or each.sent_at < is_due
         )
-        return now - next(bad, self._requests[0].sent_at)
+        began = self._requests[0].sent_at if self._requests else now
+        return now - next(bad, began)
 
     async def end(self) -> TrafficLog:
         """Stop sending, wait for the open requests, and return the record of all that have ended.

@@ -81,7 +81,8 @@ class ClusterNetwork:
 def routed_request(traffic: TrafficPlan) -> RoutedRequest:
     """Return the host, path, method and headers by which a proxy would route the test request.
 
-    A Host header takes the place of the URL's host.
+    A Host header takes the place of the URL's host. If the test has several URL paths, only the
+    first is used.
     """
     headers = {name.lower(): value for name, value in traffic.headers}
     host = headers.get("host", "").partition(":")[0] or traffic.target.host

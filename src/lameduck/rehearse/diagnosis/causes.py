@@ -24,7 +24,9 @@ _STALLED_AFTER_LATENCIES = 1.5
 def root_cause(facts: StopFacts) -> Rule | None:
     """Return the kind of problem that explains why the container got SIGKILL or dropped its work.
 
-    An example is a stop signal that was ignored. Return None if the container did neither.
+    An example is a stop signal that was ignored. Dropped work here means requests that the server
+    had taken, or processes that died with PID 1. Return None if there was neither that nor SIGKILL,
+    even if new connections were refused or a background job was lost.
     """
     return _cause_of_kill(facts) if facts.stop.killed else _cause_of_abandoned_work(facts)
 

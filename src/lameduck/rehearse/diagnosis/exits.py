@@ -17,9 +17,9 @@ from lameduck.rehearse.result import Recommendation
 def findings(facts: StopFacts, advice: Recommendation) -> Iterator[Finding]:
     """Yield findings about a container's exit code, and about an exit late in its grace period.
 
-    Late means after 80% or more of it. An exit code that only reflects the stop signal, such as
-    143, is reported only if no work was lost. Yield nothing if the container was killed because the
-    grace period ran out.
+    Late means after 80% or more of it, unless a hook overran or a sidecar had to wait that long for
+    its signal. An exit code that only reflects the stop signal, such as 143, is reported only if no
+    work was lost. Yield nothing if the container was killed because the grace period ran out.
     """
     ending = facts.stop.exit
     stop_signals = (facts.signal, facts.signal_for_app)

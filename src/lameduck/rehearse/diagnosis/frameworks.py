@@ -11,7 +11,8 @@ def known_server(facts: StopFacts, process: Process | None = None) -> Server | N
     """Return lameduck's built-in description of the server that a process runs, or None if unknown.
 
     `process` defaults to the container's application. The most specific match wins, such as Tomcat
-    rather than the JVM.
+    rather than the JVM. In a cluster the result is always None, since processes cannot be seen
+    there.
     """
     isolation = facts.observation.isolation
     if isolation is Isolation.CLUSTER:

@@ -32,9 +32,9 @@ def killed_after(facts: StopFacts) -> str:
 
 
 def cost(facts: StopFacts) -> str:
-    """Return a sentence that counts the requests that SIGKILL or an early exit cut off.
+    """Return a sentence that counts the requests that SIGKILL, or else an early exit, cut off.
 
-    Return "" if there were none.
+    It begins with a space, to follow another sentence. Return "" if there were none.
     """
     abandoned = [] if facts.stop.killed else facts.losses[Loss.ABANDONED]
     cut = facts.losses[Loss.SIGKILL] + abandoned

@@ -27,12 +27,15 @@ def with_fixes(
 ) -> tuple[SelectedWorkload, list[str]]:
     """Return the workload with its manifest edited to fix what a rehearsal found.
 
-    Also return the reason for each edit that could not be made. No file is written.
+    Also return the reason for each edit that was tried and refused. No file is written.
 
-    Each finding of severity `error` gets the edit that `lameduck check --fix` has for its rule, if
-    any, even an edit to a container's command. The tested container gets a preStop sleep if its
-    port closed too soon, and the other containers get one if they would exit before it. The grace
-    period is raised if the shutdown needs that.
+    Each `error` of the worst run gets the edit that `lameduck check --fix` has for its rule, if
+    any, even an edit to a container's command. The other containers get a preStop sleep if they
+    would exit before the tested one, and the grace period is raised if the shutdown needs that.
+
+    The tested container gets the recommended sleep if requests were lost, or after any conclusive
+    rehearsal in a cluster. If it has a hook that is neither a sleep nor a `sh -c` script, it gets
+    no sleep, and no reason is returned.
     """
     selected, refusals = _apply_check_fixes(selected, report)
     for make_fix in (_add_pre_stop_sleep, _keep_other_containers, _raise_grace_period):

@@ -117,7 +117,8 @@ def find_server(
 
     `name` chooses the container, and `port` chooses the port by name or number. Otherwise the port
     is a Service's target, or the first declared one that is not for metrics or administration. The
-    containers named in `without` are left out.
+    containers named in `without` are left out. Raise `LameduckError` if none is left, or if there
+    is no container or port of the given name.
     """
     containers = [each for each in workload.containers if each.name not in without]
     containers.sort(key=lambda each: each.is_native_sidecar)
@@ -149,7 +150,8 @@ def guess_traffic(traffic: TrafficPlan, container: Container, port: int) -> Traf
 
     It is the latter if `port` has a gRPC probe and grpcio is installed. Any status below 500 counts
     as success, unless the user chose the statuses. The readiness probe's path is not used, since it
-    fails on purpose during a graceful shutdown.
+    fails on purpose during a graceful shutdown. If the port's name or probe shows HTTPS, that is
+    used, and the certificate is not verified.
     """
     scheme = "https" if "https" in ports.tcp_ports(container.at).get(port, "") else "http"
     path = "/"

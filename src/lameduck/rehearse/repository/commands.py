@@ -43,7 +43,10 @@ def from_procfile(path: Path) -> Iterator[Proposal]:
 
 
 def from_package(path: Path) -> Iterator[Proposal]:
-    """Yield a proposed rehearsal of a package.json's `start` script, if it has one."""
+    """Yield a proposed rehearsal of a package.json's `start` script, if it has one.
+
+    Raise `LameduckError` if the file cannot be read, or is not JSON.
+    """
     try:
         package = json.loads(text_of(path))
     except (ValueError, RecursionError):
@@ -58,7 +61,7 @@ def from_package(path: Path) -> Iterator[Proposal]:
 def without_values(words: list[str]) -> tuple[list[str], bool]:
     """Mask the values of environment variables, and what looks like a credential, in a command.
 
-    Return the masked words, and whether anything was masked.
+    A word of over 400 characters is also cut short. Return the new words, and whether any changed.
     """
     hidden = shlex.split(shown_command(words))
     for pattern in (_ANY_ASSIGNMENT, _DEFAULT_OF_VARIABLE):

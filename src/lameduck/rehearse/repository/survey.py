@@ -43,7 +43,8 @@ class Survey:
 def survey_repository(top: Path) -> Survey:
     """Scan the repository at `top`, and return the rehearsals to propose for its services.
 
-    The paths in the result are relative to `top`.
+    The paths in the result are relative to `top`. The process's working directory is changed to
+    `top` during the call.
     """
     survey = Survey()
     name = top.resolve().name

@@ -122,9 +122,9 @@ class Runtime(ABC):
 async def wait_until_settled(running: RunningContainer, *, is_worker: bool = False) -> None:
     """Wait until a program seems to have finished starting, because it has stopped using the CPU.
 
-    This is for a program with no port or readiness probe to check. It must be idle for 0.25 s, or
-    for 1.5 s if `is_worker` says that it will be given a background job. The wait also ends if it
-    exits, or has run for 5 s.
+    This is for a program with no port or readiness probe to check. It must have run for 0.8 s and
+    be idle for 0.25 s, or idle for 1.5 s if `is_worker` says that it will be given a background
+    job. The wait also ends if it exits, or has run for 5 s.
     """
     while not running.exit:
         await running.next_sample()

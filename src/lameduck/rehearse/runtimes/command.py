@@ -23,7 +23,11 @@ _USE_LOOPBACK = "Use 127.0.0.1, with -H 'Host: NAME' if the server needs its nam
 
 @contextlib.asynccontextmanager
 async def start_command(plan: RehearsalPlan) -> AsyncIterator["CommandRuntime"]:
-    """Start the command under test, and end all of its processes when the `async with` ends."""
+    """Start the command under test, and end all of its processes when the `async with` ends.
+
+    Raise `LameduckError`, and start nothing, if the URL's host is not this machine or its port is
+    already in use.
+    """
     addresses: list[str] = []
     if plan.traffic:
         addresses = await _local_addresses(plan.traffic.target)
@@ -55,7 +59,11 @@ class CommandRuntime(base.Runtime):
             await base.wait_until_settled(self.main, is_worker=bool(self.plan.jobs))
 
     async def await_port(self, port: int) -> Route:
-        """Wait until the command itself listens on the port, and return the address it serves."""
+        """Wait until the command itself listens on the port, and return the address it serves.
+
+        Raise `LameduckError` if it exits first, if another program takes the port, or after the
+        plan's `start_timeout`.
+        """
         process = self.main
         while True:
             await process.next_sample()

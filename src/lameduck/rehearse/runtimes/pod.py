@@ -103,6 +103,7 @@ class PodRuntime(base.Runtime):
         """Start the pod's containers in order, as the kubelet does.
 
         Before going on, wait for each init container, postStart hook and sidecar's startup probe.
+        Raise `LameduckError` if one fails, or takes longer than the plan's `start_timeout`.
         """
         for spec in self._spec.containers:
             container = await self._sandbox.start(spec)

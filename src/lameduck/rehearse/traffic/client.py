@@ -82,7 +82,8 @@ class HttpClient:
         """Send one request, and record in `request` how it ended.
 
         `on` is an open connection to send it on, and None means to open a new one. If `pooled` is
-        true, the connection is kept for reuse. Otherwise the request says `Connection: close`.
+        true, the connection is kept for reuse. Otherwise the request says `Connection: close`. Only
+        the two errors of `open_socket` are raised.
         """
         await self._exchange(request, pooled, on)
         if self._route.is_proxied:
@@ -177,10 +178,12 @@ class HttpClient:
     async def open_socket(
         self, request: Request, new_socket: sockets.SocketFactory | None = None
     ) -> socket.socket | None:
-        """Return a socket connected to the server.
+        """Return a socket connected to the server, or record in `request` why not and return None.
 
-        If connecting fails, record why in `request` and return None. `new_socket`, if given,
-        creates the socket, for example in a pod's network namespace.
+        Two failures are raised instead, since they say nothing of the server's stop:
+        `OverloadedError` if this machine lacks the resources, and `LameduckError` if the server's
+        certificate is not trusted. `new_socket`, if given, creates the socket, for example in a
+        pod's network namespace.
         """
         new_socket = new_socket or self._new_socket
         route = self._route

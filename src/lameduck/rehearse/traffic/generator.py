@@ -120,13 +120,15 @@ class TrafficGenerator:
         return TrafficLog(sent, self._probes, self._warm_latency(sent), self._rate, kept, held)
 
     async def warm_up(self, start_timeout: float) -> Request:
-        """Check and time the server with a first request, and return that request's record.
+        """Check and time the server with a first request, and return its record even if it failed.
 
         Before it, wait up to `start_timeout` seconds for the user's --ready-path to answer, and
-        send the --login request, if those options were given. With no --ready-path, the first
-        request is retried for 3 s while the server seems to be starting. If the test has several
-        URL paths, each of the others is then requested too. Each response is awaited for the user's
-        --timeout, or else for `start_timeout` seconds.
+        send the --login request, if those options were given. Raise `LameduckError` if either
+        fails.
+
+        With no --ready-path, the first request is retried for 3 s while the server seems to be
+        starting. If the test has several URL paths, each of the others is then requested too. Each
+        response is awaited for the user's --timeout, or else for `start_timeout` seconds.
         """
         if path := self._plan.ready_path:
             probe = await self._until_ok(

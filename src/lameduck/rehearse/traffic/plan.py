@@ -127,11 +127,14 @@ class TrafficPlan:
         names suggest a secret.
         """
         paths = [each.path for each in (self.target, *self.paths, self.login) if each]
-        queries = [pair for path in paths for pair in parse_qsl(path.partition("?")[2])]
-        pairs = [*self.headers, *queries]
+        query = "&".join(path.partition("?")[2] for path in paths)
+        as_sent = (each.partition("=")[::2] for each in query.split("&"))
+        pairs = [*self.headers, *parse_qsl(query), *as_sent]
         values = [value for name, value in pairs if is_secret_name(name)]
         # The last word is the token of "Bearer token".
-        tokens = [value.rpartition(" ")[2] for value in values]
+        tokens = [*values, *(value.rpartition(" ")[2] for value in values)]
+        cookies = ";".join(value for name, value in self.headers if name.lower() == "cookie")
+        tokens += filter(None, (each.partition("=")[2].strip() for each in cookies.split(";")))
         tokens += self.login_secrets
         if encoded := self.target.credentials:
             password = base64.b64decode(encoded).decode(errors="replace").partition(":")[2]

@@ -52,9 +52,9 @@ class Request:
     reused: bool = False
     """Whether the request was sent on a connection that had answered before."""
     unread: bool = False
-    """Whether the server closed without reading the request, which TCP shows by a reset."""
+    """Whether the server never read the request: it reset the connection, or none was made."""
     gave_up: bool = False
-    """Whether lameduck, and not the server, closed the connection."""
+    """Whether the client, and not the server, ended the request, as at a timeout."""
     kept_alive: bool = False
     """Whether the response invited another request on the same connection."""
     size: int = 0
@@ -137,7 +137,10 @@ class Request:
 
 @dataclass
 class RequestCounts:
-    """How many requests have succeeded, have failed, and are still waiting for a response."""
+    """How many requests have succeeded, have failed, and are still waiting for a response.
+
+    A failure is left out if the request crossed with a keep-alive close, or is `after_routing`.
+    """
 
     ok: int = 0
     failed: int = 0
