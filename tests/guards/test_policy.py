@@ -274,6 +274,7 @@ def test_warnings_fit_the_api_servers_limits_and_count_what_does_not():
         {"lifecycle": {"preStop": {"exec": {"command": ["sleep", "$(NAME)"]}}}},
         {"command": ["sh", "-c", "$(PROGRAM) --serve; echo done"]},
         {"command": ["sh", "-c", "$(PIPE) --serve"]},
+        {"command": ["sh", "-c", "app$(NAME) --serve; echo done"]},
     ],
 )
 def test_no_answer_holds_an_environment_value_or_a_control_character(container):

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from tests.support import tools
 from tests.support.admission import LocalRelease
 from tests.support.chart import AUTO_FIX, BUSY, POLICY
 from tests.support.cli import wait_until
@@ -12,6 +13,7 @@ from tests.support.needs import need_programs
 from tests.support.policy import FAULTY, SOUND, service, workload_running
 
 REFUSED = "denied the request"
+IS_AFTER_1_29 = not tools.KUBERNETES_VERSION.startswith("1.29.")
 
 
 @pytest.fixture
@@ -58,7 +60,7 @@ def test_kubectl_and_helm_are_warned_and_refused_but_can_always_go_back(release,
         "Warning: lameduck: Deployment/web, container app: error[signal-swallowed]: ",
         "Warning: lameduck: StatefulSet/db, container app: cure[signal-swallowed]: ",
         "Deployment/api, container app: warning[port-closed-while-routed]: ",
-        "`lifecycle: {preStop: {sleep: {seconds: 5}}}`",
+        "`lifecycle: {preStop: {sleep: {seconds: 5}}}`" if IS_AFTER_1_29 else "`sleep 5`",
     ):
         assert words in done.stderr
     done = helm_upgrade(cluster, tmp_path, shop)

@@ -1,6 +1,7 @@
 """Keep the policy guard from quoting a container's environment variables."""
 
 import re
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -10,11 +11,24 @@ from lameduck.kube.client import Json
 
 _CONTAINERS = ("containers", "initContainers")
 _SHORTEST_VALUE = 4
-_PARTS = (r"\S+", r"[^\s/]+", r"[\w+-]+", r"\w+")
+_UNLIKE_A_WORD = 8
+"""A value this long is hidden inside a longer word too, as `app-$NAME` would quote it."""
 
 
 def _code_of(container: Json) -> str:
     return str([container.get(each) for each in ("command", "args", "lifecycle")])
+
+
+def _parts_of(value: str) -> Iterator[str]:
+    """Yield what a message may quote of a value: a word, or a part of a program's name or path."""
+    yield from value.split()
+    for word in re.findall(r"[^\s;|&()`]+", value):
+        if not word.startswith("-"):
+            yield from (word, *word.split("/"), *re.findall(r"[\w+-]+", word))
+
+
+def _pattern_for(part: str) -> str:
+    return re.escape(part) if len(part) >= _UNLIKE_A_WORD else rf"(?<!\w){re.escape(part)}(?!\w)"
 
 
 def without_values(fault: Fault) -> Fault:
@@ -31,14 +45,13 @@ def without_values(fault: Fault) -> Fault:
         given = {each["name"]: each.get("value", "") for each in container.get("env", ())}
         # One variable may be defined by another.
         for name in re.findall(r"\$[({]?(\w+)", " ".join((code, *given.values()))):
-            # A message may quote only a part of a value, such as a program's name with no suffix.
-            words = (e for part in _PARTS for e in re.findall(part, given.get(name, "")))
+            words = _parts_of(given.get(name, ""))
             names |= {e: name for e in words if len(e) >= _SHORTEST_VALUE and e not in code}
     if not names:
         return fault
-    values = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+    values = "|".join(map(_pattern_for, sorted(names, key=len, reverse=True)))
     message, cure = (
-        re.sub(rf"(?<!\w)(?:{values})(?!\w)", lambda found: f"${names[found[0]]}", each)
+        re.sub(values, lambda found: f"${names[found[0]]}", each)
         for each in (fault.message, fault.cure)
     )
     return replace(fault, message=message, cure=cure)
