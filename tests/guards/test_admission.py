@@ -161,7 +161,8 @@ def test_the_check_is_published_and_is_a_gauge(name, fields, eviction, problem):
 )
 def test_one_guard_keeps_the_others_unready_only_for_a_while(serving, is_alone, seconds, is_ready):
     guards = [new_guard(is_serving=each, is_watching=each) for each in serving]
-    handover = SimpleNamespace(has_caught_up=True, is_stranded=False, is_alone=is_alone)
+    pods = SimpleNamespace(is_alone=is_alone)
+    handover = SimpleNamespace(has_caught_up=True, is_stranded=False, pods=pods)
     with patch("lameduck.controller.server.time") as clock:
         clock.monotonic.return_value = 0
         health = Health()
