@@ -13,6 +13,7 @@ from aiohttp.test_utils import TestClient, TestServer
 
 from lameduck.clock import Clock
 from lameduck.controller.server import Health
+from lameduck.guards.admission.certificates import Identity
 from lameduck.guards.admission.review import AdmissionRequest, AdmissionResponse, review_of
 from lameduck.guards.admission.served import ServedGuard
 from lameduck.guards.admission.server import WebhookServer
@@ -108,7 +109,7 @@ def test_a_guard_that_has_not_started_is_not_asked_and_fails_the_check():
 def test_a_replica_that_lacks_a_guard_has_the_api_server_call_another(path, expected):
     on_stranger = Mock()
     server = WebhookServer(AsyncMock(), "lameduck", AdmissionSettings(), on_stranger)
-    server._path = "/secret"
+    server.identity = Identity("/secret")
 
     async def call():
         app = web.Application()
@@ -161,8 +162,8 @@ def test_the_check_is_published_and_is_a_gauge(name, fields, eviction, problem):
 )
 def test_one_guard_keeps_the_others_unready_only_for_a_while(serving, is_alone, seconds, is_ready):
     guards = [new_guard(is_serving=each, is_watching=each) for each in serving]
-    pods = SimpleNamespace(is_alone=is_alone)
-    handover = SimpleNamespace(has_caught_up=True, is_stranded=False, pods=pods)
+    pods, room = SimpleNamespace(is_alone=is_alone), SimpleNamespace(is_stranded=False)
+    handover = SimpleNamespace(has_caught_up=True, room=room, pods=pods)
     with patch("lameduck.controller.server.time") as clock:
         clock.monotonic.return_value = 0
         health = Health()
