@@ -20,6 +20,18 @@ target "x" {
   tags = ["${REGISTRY}/cart:latest"]
 }
 """
+DEEP_BAKE = """
+variable "DIR" { default = "b" }
+target "_root" {
+  context = "${DIR}"
+}
+target "_all" { inherits = ["_root"] }
+target "x" {
+  inherits = ["_all"]
+  tags = ["registry.example/shop/cart"]
+}
+"""
+INLINE = "services: {cart: {image: cart, build: {dockerfile_inline: FROM scratch}}}"
 
 
 def skaffold(artifact):
@@ -42,6 +54,8 @@ def used(report):
         ),
         ({**TWO, "compose.yml": "services: {cart: {build: {context: b}}}"}, "b/Dockerfile"),
         ({**TWO, "b/Containerfile": APP, "docker-bake.hcl": BAKE}, "b/Containerfile"),
+        ({**TWO, "Dockerfile": APP, "docker-bake.hcl": DEEP_BAKE}, "b/Dockerfile"),
+        ({"Dockerfile": APP, "compose.yml": INLINE}, None),
         (
             {**TWO, "chartpress.yaml": "charts: [{images: {cart: {contextPath: a}}}]"},
             "a/Dockerfile",
@@ -130,6 +144,7 @@ def test_an_inferred_dockerfile_leaves_the_manifests_own_error(tmp_path):
         ("FROM debian AS a\nCMD exec x\nFROM debian AS b\nCMD gunicorn app", []),
         ("FROM corp.example/base\nCMD cd /x; gunicorn app; true", ["warning signal-swallowed"]),
         ('FROM debian\nCMD ["nginx"]', ["error wrong-stop-signal"]),
+        ('FROM debian\rUSER 1\rCMD ["nginx"]\r', ["error wrong-stop-signal"]),
         ('FROM debian\nSTOPSIGNAL 3\nCMD ["nginx"]', []),
         ('FROM nginx:1.27\nCMD ["nginx"]', []),
         ('FROM debian\nCOPY <<EOF /go\n#!/bin/sh\ngunicorn app\nEOF\nCMD ["/go"]', SWALLOWED),

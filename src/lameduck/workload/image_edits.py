@@ -51,12 +51,13 @@ def _needs_no_shell(container: Container, script: Script) -> bool:
 def stop_signal_fix(container: Container, signal: str) -> Fix | None:
     """Return a fix that sets STOPSIGNAL in the container's Dockerfile.
 
-    Return None if no Dockerfile is known, or if lameduck read the image's contents from the built
-    image rather than from the Dockerfile.
+    Return None if no Dockerfile is known or it cannot be edited, or if lameduck read the image's
+    contents from the built image rather than from the Dockerfile.
     """
     build = container.image.build
     if build is None or container.image.contents is not build:
         return None
     from lameduck.images.dockerfile import rewriting  # Most images have no Dockerfile.
 
-    return Fix((), safe=False, files=(rewriting.with_stop_signal(build, signal),))
+    edit = rewriting.with_stop_signal(build, signal)
+    return Fix((), safe=False, files=(edit,)) if edit else None

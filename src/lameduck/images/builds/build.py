@@ -22,7 +22,7 @@ class RepositoryBuild(Struct, frozen=True):
     """One way in which the repository builds an image, with any hints about the image's name."""
 
     dockerfile: Path | None
-    """This is None if another tool builds the image, such as Jib, ko or buildpacks."""
+    """This is None if a tool such as Jib or ko builds the image, or if the Dockerfile is inline."""
     context: Path | None = None
     """The folder whose files the Dockerfile copies. None means that it has to be guessed."""
     images: tuple[str, ...] = ()
@@ -61,7 +61,8 @@ def guessed_context(dockerfile: Path, top: Path) -> Path:
     """Guess a Dockerfile's build context: the folder with the most of its COPY and ADD sources.
 
     The candidates are the Dockerfile's folder and its parents, up to the repository's root, `top`.
-    Of equally good folders, the nearest to the Dockerfile is returned.
+    Of equally good folders, the nearest to the Dockerfile is returned, but `COPY . .` is not taken
+    to mean a folder that holds only Dockerfiles.
     """
     copies = (
         each.words({})[:-1]

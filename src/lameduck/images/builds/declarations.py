@@ -73,23 +73,35 @@ def compose_build(name: str, fields: Mapping[str, Any], folder: Path) -> Reposit
 def bake_builds(path: Path) -> Iterator[RepositoryBuild]:
     """Yield a build for each target of a `docker buildx bake` file that has image tags.
 
-    In an HCL file, functions and matrices are not evaluated, and each variable has its default.
-    Raise `LameduckError` if the file cannot be read.
+    Functions and matrices are not evaluated. A variable has its default, except in a build
+    argument, where its value counts as unknown. Raise `LameduckError` if the file cannot be read.
     """
     data = _hcl_blocks(text_of(path)) if path.suffix == ".hcl" else read_mapping(path)
     variables = mapping(data.get("variable")).items()
     defaults = {name: str(mapping(each).get("default") or "") for name, each in variables}
     targets = mapping(data.get("target"))
-    for name, own in targets.items():
-        fields: dict[str, Any] = {}
-        for parent in sequence(mapping(own).get("inherits")):
-            fields |= mapping(targets.get(str(parent)))
-        for key, value in mapping(own).items():
-            fields[key] = substitute(value, defaults) if isinstance(value, str) else value
+    for name in targets:
+        fields = {
+            key: substitute(value, defaults) if isinstance(value, str) else value
+            for key, value in _with_inherited(name, targets).items()
+        }
         if images := tuple(
             substitute(str(each), defaults) for each in sequence(fields.get("tags"))
         ):
             yield _build(path.parent, fields, images, str(name))
+
+
+def _with_inherited(name: str, targets: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a bake target's fields, over those of its ancestors. A later parent's field wins."""
+    fields: dict[str, Any] = {}
+    pending, seen = [name], set()
+    while pending:
+        if (each := pending.pop()) not in seen:
+            seen.add(each)
+            own = mapping(targets.get(each))
+            fields = own | fields
+            pending += map(str, sequence(own.get("inherits")))
+    return fields
 
 
 def chartpress_builds(path: Path) -> Iterator[RepositoryBuild]:
@@ -109,6 +121,8 @@ def _build(
 ) -> RepositoryBuild:
     """Return a build from the keys `context`, `dockerfile`, `target` and `args` in `fields`."""
     context = normalised(folder / substitute(str(fields.get("context") or "."), {}))
+    if fields.get("dockerfile_inline") or fields.get("dockerfile-inline"):
+        return RepositoryBuild(None, context, images, names)
     file = substitute(str(fields.get("dockerfile") or "Dockerfile"), {})
     pairs = (str(each).partition("=")[::2] for each in sequence(fields.get("args")))
     given = {**dict(pairs), **mapping(fields.get("args"))}

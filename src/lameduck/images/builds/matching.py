@@ -65,8 +65,9 @@ class BuildMatch(Struct, frozen=True):
 class BuildMatcher:
     """Works out which of a repository's Dockerfiles builds an image, from the image's name.
 
-    `builds` are the candidates, and the earlier of two equally good ones wins. One is ignored if
-    its Dockerfile is missing, or if it is named for development or Windows, as `Dockerfile.dev` is.
+    `builds` are the candidates. If two fit equally well, the earlier is chosen, and the match is
+    UNSURE unless they agree on the Dockerfile and stage. A build is ignored if its Dockerfile is
+    missing, or if it is named for development or Windows, as `Dockerfile.dev` is.
     """
 
     def __init__(self, project: Project, builds: Iterable[RepositoryBuild]) -> None:

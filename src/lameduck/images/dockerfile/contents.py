@@ -49,8 +49,8 @@ class DockerfileContents:
     """The command, variables and files of an image, as its Dockerfile and base image show them.
 
     A file that is not found here may still come from the base image or a RUN instruction. Only the
-    methods `program` and `lacks` can tell that one is absent. A relative path in the image starts
-    at its WORKDIR.
+    methods `program` and `lacks` can tell that one is absent, and a file that a RUN instruction
+    deletes is still found. A relative path in the image starts at its WORKDIR.
     """
 
     def __init__(

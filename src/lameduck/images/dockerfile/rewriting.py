@@ -48,18 +48,22 @@ def in_exec_form(file: RepositoryFile, instruction: Instruction) -> LineEdit | N
     variable, or if it is written on several lines, whose layout would be lost.
     """
     old = _lines_of(file, instruction)
-    if "\n" in old or instruction.exec_form or not _PLAIN_COMMAND.fullmatch(instruction.text):
+    is_one_line = old and "\n" not in old
+    if not is_one_line or instruction.exec_form or not _PLAIN_COMMAND.fullmatch(instruction.text):
         return None
     words = json.dumps(shlex.split(instruction.text), ensure_ascii=False)
     return LineEdit(file.name, instruction.line, old, old.replace(instruction.text, words).rstrip())
 
 
-def with_stop_signal(build: DockerfileContents, signal: str) -> LineEdit:
+def with_stop_signal(build: DockerfileContents, signal: str) -> LineEdit | None:
     """Return the edit to a Dockerfile that adds or replaces a line such as `STOPSIGNAL SIGQUIT`.
 
-    Only the stage that becomes the deployed image is changed.
+    Only the stage that becomes the deployed image is changed. Return None if the lines end in a
+    bare carriage return, since such a file cannot be edited by line.
     """
     file = build.dockerfile
+    if "\r" in file.text and "\n" not in file.text:
+        return None
     own = {keyword: each for keyword, (at, each) in build.stage.last.items() if at is file}
     own = {keyword: each for keyword, each in own.items() if each.line >= own["FROM"].line}
     lines, added = file.text.split("\n"), f"STOPSIGNAL {signal}"

@@ -70,6 +70,7 @@ def commands_in(instruction: Instruction, variables: Mapping[str, str]) -> Itera
     """Yield the simple commands of a RUN instruction, whether or not a condition guards them.
 
     The `variables` in their words are expanded. Leading assignments, `sudo` and `env` are dropped.
+    A heredoc is read only in the form `RUN <<EOF`, and not as the input of a command.
     """
     if words := instruction.exec_form:
         yield RunCommand(words, ())

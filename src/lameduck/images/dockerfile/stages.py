@@ -98,8 +98,9 @@ def stages_of(
 ) -> list[BuildStage]:
     """Return the stages of a Dockerfile that is built with these build arguments.
 
-    `base_stage` returns the last stage of a base image that is built from another Dockerfile of the
-    repository, or else None. Raise `LameduckError` if the Dockerfile has no stage, or is too long.
+    `base_stage` returns the deployed stage of a base image that another Dockerfile of the
+    repository builds, or else None. Raise `LameduckError` if the Dockerfile has no stage, or is too
+    long.
     """
     reader = _StageReader(dockerfile, context, arguments, base_stage)
     for count, instruction in enumerate(instructions_in(dockerfile.text)):

@@ -84,7 +84,7 @@ class LayerStore:
         """Store the files of an image layer, and return the number by which to look them up.
 
         `content` is a tar archive, which may be compressed with gzip or zstd. Raise `LameduckError`
-        if it is damaged, or has over a million entries or 512 MiB of paths and text.
+        if it is damaged or too large, as with over a million entries or 16 GiB of files.
         """
         layer, size = next(self._numbers), 0
         try:

@@ -98,6 +98,7 @@ def sleeps_on_its_signal(program: StartedProgram) -> bool:
     """Return whether a Python program's handler for its stop signal sleeps before shutting down.
 
     Such a handler delays the shutdown, as a preStop sleep would. Imported modules are not read.
+    Raise `UnsureError` if the source mentions signals and cannot be parsed.
     """
     modules = _main_modules(program, _import_roots(program))
     return any(program.signal in read_module(file).delays for _, file in modules)

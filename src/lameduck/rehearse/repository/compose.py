@@ -34,7 +34,7 @@ class ComposeService:
     context: Path | None
     """The folder from which its image is built, or None if it is not built from a local folder."""
     dockerfile: Path | None
-    """The Dockerfile that it is built from, or None if `context` is None."""
+    """The Dockerfile that it is built from, or None if that is inline or `context` is None."""
     image: str
     command: str | list[str]
     port: int | None
