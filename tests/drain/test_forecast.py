@@ -6,6 +6,7 @@ import pytest
 
 from lameduck.drain.options import DrainOptions
 from lameduck.drain.plan.forecast import Move, Replicas, Simulation
+from lameduck.drain.plan.obstacles import NodeFacts, ObstacleFinder
 from lameduck.drain.plan.scheduler import SchedulerModel
 from lameduck.drain.pods import thousandths
 from lameduck.kube.owners import workload_of
@@ -121,3 +122,12 @@ def test_an_earlier_runs_unschedulable_replacement_keeps_the_last_replica():
 )
 def test_quantities(quantity, expected):
     assert thousandths(quantity) == expected
+
+
+@pytest.mark.parametrize(("timeout", "warnings"), [(None, 0), (60, 0), (10, 1)])
+def test_the_plan_warns_of_a_drain_that_would_outlast_its_timeout(timeout, warnings):
+    likely, options = simulate(two("a"), timeout=timeout), DrainOptions(timeout=timeout)
+    finder = ObstacleFinder(None, options, [], [], {}, likely, likely, has_autoscaler=False)
+    found = finder.find(NodeFacts(node("a"), [], [], [], [], {}))
+    message = "Its drain would take about 14s, which is longer than the timeout."
+    assert [(each.message, each.blocks) for each in found] == [(message, False)] * warnings

@@ -36,8 +36,8 @@ class PdbBlocker(Struct, frozen=True):
 def blocker_of(target: Target, pod: Pod, pdbs: Iterable[PodDisruptionBudget]) -> PdbBlocker | None:
     """Return why these PDBs would refuse the pod's eviction now, or None if they would not.
 
-    Those of `pdbs` that do not select the pod are ignored. `target` gives the connection flags for
-    the suggested command.
+    Each PDB is judged by its latest status, and is ignored if it does not select the pod. `target`
+    gives the connection flags for the suggested command.
     """
     own = pdbs_over(pod, pdbs)
     names = [each.metadata.name for each in own]

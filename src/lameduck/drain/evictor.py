@@ -53,7 +53,7 @@ class Eviction:
         self.accepted_as: PodFate | None = None
         """EVICTED or DELETED once the API server has accepted that request, and None before."""
         self.held_as: PodFate | None = None
-        """EVICTED or DELETED if the busy-pods guard has refused that request, or else None.
+        """EVICTED or DELETED if the busy-pods guard has ever refused that request, or else None.
 
         The guard removes the pod itself once the pod is idle.
         """
@@ -95,7 +95,8 @@ class Eviction:
         """Annotate a busy pod so that lameduck's busy-pods guard stops protecting it.
 
         The guard is an admission webhook that refuses to remove a pod in mid-job. When it sees the
-        annotation, it carries out the deletion that it had refused.
+        annotation, it carries out the deletion that it had refused. Success counts as an accepted
+        deletion, and a failure is stored in `self.refusal`, not raised.
         """
         meta = self.pod.metadata
         path = PODS.path(meta.namespace, meta.name)

@@ -64,6 +64,10 @@ class NodeDrain:
 
         Pods that `kubectl drain` would skip stay. The wait for volumes is limited by the options,
         and those still attached after it are listed in the outcome, without failing the drain.
+
+        A pod that cannot be removed fails the outcome, but a read that the drain cannot do without
+        raises `LameduckError`, perhaps in an exception group. A Deployment may be left scaled up
+        for `surge`, and the caller must scale it back.
         """
         shared, clock = self._context.shared, self._context.clock
         outcome = self.outcome

@@ -37,7 +37,10 @@ class DrainOptions(Struct, frozen=True, kw_only=True):
     max_unavailable_nodes: int = 1
     """How many nodes are drained at once."""
     allow_downtime: bool = False
-    """Whether to evict a workload's last ready replica without waiting for a replacement."""
+    """Whether to evict a workload's last ready replica without waiting for a replacement.
+
+    A workload that wants only one replica is never waited for, unless `surge` is on.
+    """
     replacement_timeout: float = 600.0
     """The most seconds to wait for a replacement pod to become ready.
 

@@ -21,7 +21,10 @@ class PodFate(StrEnum):
     SKIPPED = "skipped"
     """The drain leaves the pod alone on purpose, as it does a static pod."""
     REFUSED = "refused"
-    """The pod needs a flag such as --force, so nothing on its node was removed."""
+    """The pod needs a flag such as --force, so its node's drain fails.
+
+    Nothing on the node is removed, unless this pod arrived after the drain began.
+    """
     LEFT = "left"
     """The pod should leave the node, and has not."""
 
@@ -48,7 +51,10 @@ class PodOutcome(Struct, kw_only=True):
     broken_hold: bool = False
     """Whether the pod was deleted in mid-job, despite that guard, to meet the drain's timeout."""
     caused_downtime: bool = False
-    """Whether the pod was the last ready replica, and went before a replacement was ready."""
+    """Whether the pod was the last ready replica, and went without waiting for a replacement.
+
+    It is False if there was none to wait for, as when the workload wants only one replica.
+    """
     record: Termination | None = None
     """How the pod shut down, or None if that was not recorded."""
 
@@ -130,7 +136,10 @@ class BrokenHold(Struct, frozen=True):
 
 
 class Downtime(Struct, frozen=True):
-    """A report that a workload's last ready replica went before a replacement was ready."""
+    """A report that a workload's last ready replica went before a replacement was ready.
+
+    None is made for a workload that wants only one replica.
+    """
 
     pod: PodOutcome
 

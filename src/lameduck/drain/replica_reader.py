@@ -189,7 +189,8 @@ def _state_of(replacement: Pod) -> str:
 def explain(wait: ReplicaWait, pod: Pod, target: Target) -> Wait:
     """Put into words why a pod must stay so that its workload keeps a ready replica.
 
-    If it waits for a replacement, the result includes a `kubectl describe` command to learn more.
+    `wait` must not be for `Awaiting.SNAPSHOT`. If it is for a replacement, the result includes a
+    `kubectl describe` command, and is final once the wait has expired.
     """
     workload = workload_of(pod.metadata)
     name = wait.pod.metadata.name if wait.pod else ""

@@ -184,9 +184,10 @@ class _WorkloadHistory(Struct):
 
 
 class LastReplicaRule:
-    """Decides whether evicting a pod would leave its workload with no ready replica.
+    """Decides whether a workload's last ready replica must wait for a replacement before it goes.
 
-    One instance serves every node that a process drains, in turn or at once.
+    It protects no workload that wants only one replica. One instance serves every node that a
+    process drains, in turn or at once.
     """
 
     def __init__(self) -> None:
@@ -291,9 +292,10 @@ class LastReplicaRule:
     def last_known_wait(self, pod: Pod, timeout: float) -> ReplicaWait | None:
         """Return why the pod must stay so that its workload keeps a ready replica, or None.
 
-        The answer comes from the latest list of the workload's pods, however old that list is. It
-        is None for an unready pod, for a workload that wants only one replica, and if no
-        replacement is expected. `timeout` is the most seconds to wait for a replacement pod.
+        The answer comes from the latest list of the workload's pods, however old, and is
+        `Awaiting.SNAPSHOT` if there is no list. It is None for an unready pod, for a workload that
+        wants only one replica, and if no replacement is expected. `timeout` is the most seconds to
+        wait for a replacement pod.
         """
         history = self._history(pod)
         uid = pod.metadata.uid

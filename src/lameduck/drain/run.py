@@ -29,7 +29,10 @@ _SURGE_LOOK_EVERY = _COLLECT_EVERY = 0.5
 
 
 async def select_nodes(client: Client, names: Sequence[str], selector: str) -> list[Node]:
-    """Return the named nodes, or with no names the nodes that match the label selector."""
+    """Return the named nodes, or with no names the nodes that match the label selector.
+
+    An empty selector matches every node. Raise `LameduckError` if a named node does not exist.
+    """
     if not names:
         return await client.all(resources.Query(resources.NODES, labels=selector), Node)
     nodes = []
@@ -70,8 +73,10 @@ class Drain:
     async def run(self) -> DrainOutcome:
         """Cordon and drain the nodes until done or until a signal comes, and return the outcome.
 
-        Before it returns, it scales back the Deployments that it, or a drain that has died,
-        temporarily scaled up.
+        A node whose drain fails is reported in the outcome. Raise `LameduckError` if a node cannot
+        be cordoned, or the pod selector is refused. However it ends, a run that is not dry scales
+        back the Deployments that it, or a drain that has died, temporarily scaled up. Its signal
+        handlers stay on the event loop.
         """
         work = asyncio.create_task(self._drain_all())
         for number in ENDING:

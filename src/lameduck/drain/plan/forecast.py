@@ -85,7 +85,8 @@ class Replicas(Struct, frozen=True, kw_only=True):
     """The state of a workload's replicas in the whole cluster, before the drain."""
 
     ready: int
-    """How many replicas are ready."""
+    """How many replicas are ready. One that its owner is waiting to delete counts twice, so that
+    its removal is not taken for an outage that the drain causes."""
     is_lone: bool = False
     """Whether the workload wants or has at most one replica, so no other can be waited for."""
     min_ready_seconds: int = 0
@@ -167,7 +168,11 @@ class Simulation:
                 self._after(delay, partial(self._becomes_ready, ref, None))
 
     def run(self) -> Forecast:
-        """Run the simulated drain until every node is empty or stuck, and return what happened."""
+        """Run the simulated drain until every node is empty or stuck, and return what happened.
+
+        The drain's timeout does not end the simulation. Call this only once, since it moves the
+        pods in the scheduler model.
+        """
         while True:
             self._step()
             if not self._events:

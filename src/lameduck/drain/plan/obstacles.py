@@ -94,6 +94,7 @@ class ObstacleFinder(Struct, frozen=True):
             yield self._of_downtime(move.pod, facts)
         yield from (self._of_hold(move.pod, facts) for move in facts.moves)
         yield from self._of_the_node(facts)
+        yield self._of_timeout(facts.node.metadata.name)
 
     def _of_pdbs(self, pod: DrainPod, facts: NodeFacts) -> PlanObstacle | None:
         if not (blocker := blocker_of(self.target, pod, self.pdbs)):
@@ -154,6 +155,17 @@ class ObstacleFinder(Struct, frozen=True):
         )
         cure = f"Set --timeout well above {span(enough)}."
         return PlanObstacle([pod.key], message, cure, blocks=False)
+
+    def _of_timeout(self, node: str) -> PlanObstacle | None:
+        """Warn of a drain that would outlast its timeout. An estimate is too rough to block it."""
+        timeout, ended = self.options.timeout, self.likely.node_ended.get(node)
+        if timeout is None or ended is None or self.options.deletes_at_deadline:
+            return None
+        takes = round(ended - self.likely.node_began[node])
+        if takes <= timeout:
+            return None
+        message = f"Its drain would take about {span(takes)}, which is longer than the timeout."
+        return PlanObstacle([], message, f"Set --timeout well above {span(takes)}.", blocks=False)
 
     def _of_downtime(self, pod: DrainPod, facts: NodeFacts) -> PlanObstacle | None:
         workload = pod.workload

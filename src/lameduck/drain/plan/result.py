@@ -20,7 +20,7 @@ class PlanStep(Struct, frozen=True):
     note: str
     """What may delay the pod's eviction, or an empty string.
 
-    For example, `budget web` means that the PodDisruptionBudget `web` covers the pod, and `after a
+    For example, `PDB web` means that the PodDisruptionBudget `web` covers the pod, and `after a
     surge` means that its Deployment is scaled up first.
     """
     fits_on: str | None = None
@@ -40,7 +40,7 @@ class PlanObstacle(Struct, frozen=True):
     rule: str | None = None
     """The ID of the rule that a PodDisruptionBudget breaks, or None for any other obstacle."""
     blocks: bool = True
-    """Whether the drain would fail, rather than only be delayed or cause an outage."""
+    """Whether the drain would fail. If not, this is a warning, as of a delay or an outage."""
 
 
 class Estimate(Struct, frozen=True):
@@ -61,7 +61,7 @@ class NodePlan(Struct, frozen=True):
     findings: list[Finding]
     """The errors and warnings of `lameduck check` on how the leaving pods' workloads stop."""
     estimate: Estimate | None
-    """The time that the node's drain would take, or None if it would not finish."""
+    """The time that the node's drain needs, even if over its timeout, or None if it is blocked."""
 
 
 class UnplacedPod(Struct, frozen=True):
@@ -95,7 +95,7 @@ class DrainPlan(Struct, frozen=True):
     """The parts of scheduling that the plan ignores, such as preemption."""
     down: list[WorkloadDown] = []
     estimate: Estimate | None = None
-    """The time to drain all the nodes, or None if one of them would not finish."""
+    """The time to drain all the nodes, or None if one of them has no estimate."""
 
     @property
     def is_blocked(self) -> bool:
