@@ -46,3 +46,21 @@ def test_it_cures_a_scale_in():
     celery = container(command=["celery", "worker", "--time-limit=480"])
     assert faults([guarded(celery, label={}), autoscaler()]) == {"warning scale-in-kills-work"}
     assert faults([guarded(celery), autoscaler()]) == set()
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "expected"),
+    [
+        ("busy-port", "annotations", {DOUBTED}),
+        ("node-shutdown", "annotations", {"warning field-misplaced"}),
+        ("node-shutdown", "labels", {"warning field-misplaced"}),
+    ],
+)
+def test_what_a_guard_reads_from_a_pod_is_not_silently_ignored_on_the_workload(
+    name, part, expected
+):
+    made, given = guarded(label={}), {f"lameduck/{name}": "8080"}
+    made["metadata"][part] = given
+    assert faults([made]) == expected
+    made["spec"]["template"]["metadata"]["annotations"] = given
+    assert "warning field-misplaced" not in faults([made])

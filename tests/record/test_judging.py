@@ -181,3 +181,9 @@ def test_the_cure_for_an_error_exit_names_watch_logs_unless_that_is_running():
     with_logs = asyncio.run(LogCollector(None, 10, print).attach_to(record))
     assert "log lines" in with_logs.findings[0].cure
     assert "--logs" not in with_logs.findings[0].cure
+
+
+def test_the_event_of_a_swallowed_signal_says_the_kill_once_and_gives_the_cure_of_its_cause():
+    note = event_for(only(lines_about("shell-stays-pid1"))).note
+    assert (note.count("got SIGKILL"), "Cure: Put `exec` before" in note) == (1, True), note
+    assert "rehearse" not in note

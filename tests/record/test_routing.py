@@ -314,10 +314,74 @@ def test_a_pod_that_its_node_stops_without_a_delete_is_routed_to_until_the_end()
     lines = stop_of(
         "node-shutdown-clean", container=SLEEP, later=3, terminationGracePeriodSeconds=30
     )
+    for pod in pods_in(lines):
+        pod["metadata"]["ownerReferences"][0]["apiVersion"] = "apps/v1"
     record = judged(lines, service(), replica_set())
     assert outcome(record) == TOO_SOON
     assert "guards.nodeShutdown" in record["findings"][0]["cure"]
     assert outcome(judged(lines, replica_set())) == CLEAN
+
+
+@pytest.mark.parametrize(
+    ("kind", "annotation", "priority", "cure"),
+    [
+        ("StatefulSet", None, 0, "Annotate the pod template with `lameduck/node-shutdown: delete`"),
+        ("ReplicaSet", "skip", 0, "Annotate the pod template with"),
+        ("StatefulSet", "delete", 0, "Turn on the chart's guards.nodeShutdown"),
+        ("ReplicaSet", None, 2_000_000_000, "never deletes a pod of critical priority"),
+        ("DaemonSet", None, 0, "never deletes the pods of this kind"),
+    ],
+)
+def test_the_cure_for_a_shutdown_is_what_the_pod_lacks(kind, annotation, priority, cure):
+    owner = replica_set() if kind == "ReplicaSet" else named(kind, spec={"replicas": 3})
+    lines = stop_of("node-shutdown-clean", owner, priority=priority)
+    for pod in pods_in(lines):
+        pod["metadata"]["ownerReferences"][0]["apiVersion"] = "apps/v1"
+        pod["metadata"]["annotations"] = (
+            {"lameduck/node-shutdown": annotation} if annotation else {}
+        )
+    assert cure in judged(lines, service(), owner)["findings"][0]["cure"]
+
+
+@pytest.mark.parametrize("name", ["clean", "node-shutdown-clean"])
+def test_a_busy_pod_is_not_clean_whoever_stops_it(name):
+    lines = stop_of(name)
+    for pod in pods_in(lines):
+        pod["metadata"]["labels"] |= {"lameduck/busy-guard": "enabled"}
+    assert outcome(judged(lines, replica_set())) == CLEAN
+    for pod in pods_in(lines):
+        pod["metadata"]["labels"] |= {"lameduck/state": "busy"}
+    record = judged(lines, replica_set())
+    assert (outcome(record), "last saw it busy" in record["reasons"][0]) == (UNKNOWN, True)
+
+
+def test_a_busy_pod_is_not_clean_though_the_guard_takes_its_label_off_once_it_has_ended():
+    lines = stop_of("node-shutdown-clean")
+    for pod in pods_in(lines):
+        pod["metadata"]["labels"] |= {"lameduck/busy-guard": "enabled"}
+        if pod["status"]["phase"] == "Running":
+            pod["metadata"]["labels"] |= {"lameduck/state": "busy"}
+    assert outcome(judged(lines, replica_set())) == UNKNOWN
+
+
+@pytest.mark.parametrize(
+    ("replicas", "other_node", "reason"),
+    [(1, None, "only pod"), (2, "n1", "No other ready pod"), (2, "n2", None), (1, "n2", None)],
+)
+def test_a_shutdown_that_takes_a_service_s_last_ready_pod_is_not_clean(
+    replicas, other_node, reason
+):
+    lines = stop_of(container=SLEEP, later=3, nodeName="n1", terminationGracePeriodSeconds=30)
+    ready = {"type": "Ready", "status": "False", "message": "node is shutting down"}
+    objects = [service(), replica_set(replicas)]
+    if other_node:
+        other = lines[0]["object"]
+        meta = other["metadata"] | {"uid": "other", "name": "other"}
+        objects.append(other | {"metadata": meta, "spec": other["spec"] | {"nodeName": other_node}})
+    assert outcome(judged(lines, *objects)) == CLEAN
+    record = judged(lines, *objects, named("Node", "n1") | {"status": {"conditions": [ready]}})
+    assert (record["cause"], outcome(record)) == ("node-shutdown", UNKNOWN if reason else CLEAN)
+    assert not reason or reason in record["reasons"][0]
 
 
 @pytest.mark.parametrize("kind", ["CloneSet", "StatefulSet", "DaemonSet"])

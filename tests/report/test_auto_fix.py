@@ -253,7 +253,7 @@ def test_a_preview_shows_the_changes_and_how_much_longer_rollouts_would_take(fle
     for form in ("text", "markdown", "html"):
         said = fleet.report(*flags, form=form).said
         assert "would change the pods of 4 workloads, and leave 4 of them" in said
-        assert "shop/StatefulSet/set most of all, 30s longer" in said
+        assert "at most 30s longer (shop/StatefulSet/set)" in said
 
 
 def with_a_proxy(pod):

@@ -5,7 +5,7 @@ import pytest
 from lameduck.report import losses
 from lameduck.report.prometheus import LossReport, LostRequests
 from tests.support import fixed_pods
-from tests.support.fleet import spec, stop
+from tests.support.fleet import shutdown, spec, stop
 
 SHORT, LONG = spec(sleep=2), spec(sleep=9)
 UNMEASURED = LostRequests(summary="It was not measured.", stops=1)
@@ -101,6 +101,14 @@ def test_no_loss_since_a_change_is_claimed_only_if_it_was_measured(
     (row,) = report(fleet, costly, *(stops if is_recorded else ()))["workloads"]
     said = " ".join(row["evidence"])
     assert (row["status"], "no loss is seen since" in said) == (status, is_cured)
+
+
+def test_a_shutdown_s_loss_counts_only_until_the_guard_is_turned_on(fleet, costly):
+    fleet.deploy("web", spec("gunicorn app:app", sleep=5), routed=True)
+    stops = (shutdown(days_ago=3), 3), (stop("web", hook="ok"), 0)
+    assert report(fleet, costly, *stops)["workloads"][0]["status"] == "loses-work"
+    fleet.run_controller("--guard=node-shutdown", days_ago=2)
+    assert report(fleet, costly, flags=["--no-controller"])["workloads"][0]["status"] == "sound"
 
 
 @pytest.mark.parametrize("later", [UNMEASURED, UNCLEAR])

@@ -146,6 +146,26 @@ def test_an_outage_that_traefik_does_not_count_widens_the_range():
     assert estimated(traffic, feed=NGINX).high == 0
 
 
+@pytest.mark.parametrize("missing", [22, 7, 0])
+def test_an_outage_of_a_few_seconds_shows_in_steady_traffic(missing):
+    samples, total = [], 0
+    for at in range(-600, 700, 5):
+        total += 20 + (at % 15 == 0) - {10: min(missing, 11), 15: max(missing - 11, 0)}.get(at, 0)
+        total += {30: -15, 35: 15, 300: 40}.get(at, 0)  # Slow answers, and a surge, lose nothing.
+        samples.append((NOW + at, total))
+    lost = estimated(Traffic(), edit=lambda _: [CounterSeries({}, samples, False, True)])
+    assert (lost.estimate, lost.is_unclear) == (0, missing > 0)
+    assert lost.high == pytest.approx(missing, abs=missing / 2)
+
+
+def test_a_few_failures_of_a_service_that_never_fails_are_not_called_usual():
+    traffic = Traffic(rate=4, replicas=1, every=5, bursts=[(NOW + 2, 5)])
+    lost = estimated(traffic, STOPS[:2], edit=only(lambda at: -55 < at - NOW < 70))
+    assert (lost.failed, lost.figure, lost.confidence) == (5, None, "low")
+    assert "unclear" in lost.summary
+    assert lost.doubts[0].startswith("No request failed at other times")
+
+
 def test_failures_that_last_until_a_slow_replacement_is_ready_all_count():
     lost = estimated(Traffic(share_failing=between(0, 150, 1.0), every=15))
     assert lost.estimate == pytest.approx(3000, rel=0.1)

@@ -111,7 +111,8 @@ def test_real_stops_count_until_the_spec_that_made_them_has_changed(control_plan
     cluster = control_plane
     kinds = {"web": "Deployment", "set": "StatefulSet"}
     names = [f"{kind}/{name}" for name, kind in kinds.items()]
-    cluster.start(*(app(cluster, n, "mystery", kind, 1, exit_code=1) for n, kind in kinds.items()))
+    known = "gunicorn app:app"
+    cluster.start(*(app(cluster, n, known, kind, 1, exit_code=1) for n, kind in kinds.items()))
 
     def statuses_after(*change):
         with cluster.watching() as watch:
@@ -128,7 +129,7 @@ def test_real_stops_count_until_the_spec_that_made_them_has_changed(control_plan
     assert report(cluster, "--fail-on=loses-work").status == 1
 
     # The rollout of the fix stops the old pods, which fail once more.
-    container = {"name": "app", "args": ["--drain"]}
+    container = {"name": "app", "args": ["--workers=2"]}
     template = {"metadata": {"annotations": {"stand-in/exit-code": "0"}}}
     patch = {"spec": {"template": template | {"spec": {"containers": [container]}}}}
     statuses, row = statuses_after("patch", *names, "-p", json.dumps(patch))

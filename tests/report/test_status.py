@@ -8,6 +8,7 @@ from tests.support.fleet import CLUSTER, spec, stop
 KILLED, CLOSED = "killed-at-deadline", "port-closed-while-routed"
 GUNICORN = "gunicorn app:app"
 V1, V2, V3 = (spec(image=f"app:{number}") for number in (1, 2, 3))
+KNOWN = [spec(GUNICORN, image=f"app:{number}") for number in (1, 2)]
 CLAIM = {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]}
 DATABASE = spec("mongod") | CLAIM
 WORKER = spec("celery -A shop worker --time-limit=20")
@@ -30,8 +31,20 @@ CASES = {
     "a database that stopped in time": ([DATABASE], False, web((None, 0)), "sound"),
     "a worker that stopped in time": ([WORKER], False, web((None, 0)), "unknown"),
     "a clean record says nothing of routing": ([V1], True, web((None, 0)), "at-risk"),
-    "clean, with no client": ([V1], False, web((None, 0)), "sound"),
-    "clean, with a delay": ([spec(sleep=5)], True, web((None, 0), hook="ok"), "sound"),
+    "an unknown program may have dropped a job": ([V1], False, web((None, 0)), "unknown"),
+    "an unknown program may have dropped its requests": (
+        [spec(sleep=5)],
+        True,
+        web((None, 0), hook="ok"),
+        "unknown",
+    ),
+    "a known program that was clean after a change": (
+        [spec(GUNICORN, sleep=5), spec(f"{GUNICORN} --workers=4", sleep=5)],
+        True,
+        web(("error-exit", 0), (None, 1), hook="ok"),
+        "sound",
+    ),
+    "lameduck's own controller": ([spec("lameduck controller", sleep=5)], True, [], "sound"),
     "clean, in an earlier release": ([V1, V2], False, web((None, 0)), "unknown"),
     "died of its signal": ([V1], False, web(("exit-by-signal", 0)), "unknown"),
     "not judged": ([V1], False, web((None, 0), verdict_name="unknown"), "unknown"),
@@ -42,7 +55,8 @@ CASES = {
     "faulty, then a new command": ([V1, spec("tini mystery")], False, web((KILLED, 0)), "unknown"),
     "faulty, then a new image": ([V1, V2], False, web((KILLED, 0)), "at-risk"),
     "faulty in two releases": ([V1, V2, V3], False, web((KILLED, 0), (KILLED, 1)), "loses-work"),
-    "a new image that is clean": ([V1, V2], False, web((KILLED, 0), (None, 1)), "sound"),
+    "a new image that is clean": (KNOWN, False, web((KILLED, 0), (None, 1)), "sound"),
+    "an unknown one that is clean": ([V1, V2], False, web((KILLED, 0), (None, 1)), "unknown"),
     "a rare fault, and one clean stop since": (
         [V1, V2],
         False,
@@ -200,7 +214,7 @@ def test_a_rollout_that_borrows_a_deployments_template_has_one_row(fleet, monkey
 def test_a_teams_score_and_trend(fleet):
     fleet.deploy("cart", routed=True, team="shop")
     fleet.deploy("cron", spec(GUNICORN), team="shop")
-    fleet.deploy("logs", team="infra")
+    fleet.deploy("logs", spec(GUNICORN), team="infra")
     fleet.deploy("other")
     fleet.record(stop("cart", days_ago=9), stop("cart", CLOSED), *(stop("cart") for _ in range(3)))
     fleet.record(stop("logs", KILLED, days_ago=9, grace_seconds=5), stop("logs"))

@@ -4,6 +4,8 @@ import itertools
 import time
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from lameduck.model.findings import Finding, ObjectRef, Severity
 from lameduck.record.store import ClusterName, Store
 from lameduck.record.termination import Cause, ContainerExit, Termination
@@ -52,6 +54,12 @@ def stop(name, rule=None, *, revision=0, days_ago=1, hook=None, namespace="shop"
     return Termination(**usual | fields)
 
 
+def shutdown(**fields):
+    """A record of a pod of `web` that stayed in its Service while its node shut down."""
+    record = stop("web", "port-closed-while-routed", cause=Cause.NODE_SHUTDOWN, hook="ok", **fields)
+    return replace(record, findings=(replace(record.findings[0], container=None),))
+
+
 class Fleet(Listings):
     def __init__(self, db):
         super().__init__()
@@ -70,6 +78,11 @@ class Fleet(Listings):
 
         labels = {"app": name}
         templates = [{"template": {"metadata": {"labels": labels}, "spec": each}} for each in specs]
+        for template in (each["template"] for each in templates):
+            # A spec's own `metadata` is for its template.
+            more = template["spec"].get("metadata", {})
+            template["spec"] = {k: v for k, v in template["spec"].items() if k != "metadata"}
+            template["metadata"] = more | {"labels": labels | more.get("labels", {})}
         own = {"replicas": pods, "selector": {"matchLabels": labels}} | templates[-1]
         add("Deployment", name, own, labels={"team": team} if team else {})
         for number, template in enumerate(templates):
@@ -82,14 +95,27 @@ class Fleet(Listings):
                 creationTimestamp=ago(10 - 3 * number).isoformat(),
             )
         for each in range(pods):
-            meta = {"labels": labels | {"pod-template-hash": HASHES[len(specs) - 1]}}
+            meta = {**template["template"]["metadata"]}
+            meta["labels"] = meta["labels"] | {"pod-template-hash": HASHES[len(specs) - 1]}
             meta["creationTimestamp"] = ago(1).isoformat()
-            add("Pod", f"{current}-bcdf{each}", specs[-1], ("ReplicaSet", current), **meta)
+            add(
+                "Pod",
+                f"{current}-bcdf{each}",
+                template["template"]["spec"],
+                ("ReplicaSet", current),
+                **meta,
+            )
         if routed or host:
             add("Service", name, {"selector": labels, "ports": [{"port": 80, "targetPort": 8080}]})
         if host:
             paths = [{"path": "/", "backend": {"service": {"name": name}}}]
             add("Ingress", name, {"rules": [{"host": host, "http": {"paths": paths}}]})
+
+    def run_controller(self, *args, days_ago):
+        labels = {"app.kubernetes.io/name": "lameduck", "app.kubernetes.io/component": "controller"}
+        meta = {"name": "lameduck-0", "namespace": "lameduck", "labels": labels}
+        meta["creationTimestamp"] = ago(days_ago).isoformat()
+        self.add({"kind": "Pod", "metadata": meta, "spec": {"containers": [{"args": args}]}})
 
     def record(self, *stops, cluster=CLUSTER):
         with Store(self.db, writable=True) as store:

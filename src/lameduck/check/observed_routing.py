@@ -23,6 +23,7 @@ from lameduck.model.findings import Finding, Severity
 from lameduck.model.platforms import KubeVersion
 from lameduck.model.rules import traffic
 from lameduck.model.stop import TIMESTAMP_PRECISION
+from lameduck.workload.clients import ClientKind
 from lameduck.workload.cluster import ClusterFacts
 from lameduck.workload.container import Container
 from lameduck.workload.inventory import Inventory
@@ -123,8 +124,8 @@ def stopped_too_soon(seen: StoppedPod, lasted: tuple[ContainerLife, ...]) -> Fin
     if fault.rule is traffic.PORT_CLOSED_WHILE_ROUTED:
         delay = seconds(workload.cluster.routing_delay)
         message = (
-            f"It stopped serving within the {delay} for which its Service goes on sending it new "
-            "connections, so any that came then failed."
+            "It closed its port while its Service still sent it traffic. Routing takes "
+            f"{delay} to move away from a stopping pod."
         )
     if severity is Severity.WARNING:
         message = (
@@ -183,6 +184,14 @@ def _is_ignored(fault: Fault, workload: Workload, ignores: Sequence[Ignore]) -> 
     return any(each.covers(fault) for each in annotations) or any(
         each.covers(fault) for each in ignores
     )
+
+
+def has_clients(seen: StoppedPod) -> bool:
+    """Return whether requests would fail if the pod's Services had no ready pod.
+
+    They would not if it is only scraped for metrics, or if its clients find it by name.
+    """
+    return _workload_in(seen).clients.kind >= ClientKind.SERVICE
 
 
 @lru_cache(maxsize=64)

@@ -23,7 +23,10 @@ from lameduck.kube.errors import ApiError, if_allowed
 from lameduck.kube.objects import Object
 from lameduck.model.errors import LameduckError
 from lameduck.model.findings import ObjectRef, Severity
+from lameduck.model.rules import RULES
+from lameduck.model.rules.deadlines import KILLED_AT_DEADLINE
 from lameduck.model.rules.exits import EXIT_BY_SIGNAL
+from lameduck.model.rules.relations import certain_cause_of
 from lameduck.model.words import listing
 from lameduck.output.records.record import summary_of
 from lameduck.record.termination import Termination
@@ -75,7 +78,13 @@ def of_termination(record: Termination) -> Notification | None:
     kind, _, name = record.workload.partition("/")
     rules = ", ".join(dict.fromkeys(each.rule for each in serious))
     what = summary_of(record, f"Pod {record.pod}")
-    note = f"[{rules}] {what} {record.cause_message or ''} {worst.message} Cure: {worst.cure}"
+    # The summary has already said that a container got SIGKILL, and when.
+    said, cure = "" if worst.rule == KILLED_AT_DEADLINE.id else worst.message, worst.cure
+    if cause := certain_cause_of(worst, serious):
+        # An Event is one line, which would break a script.
+        said = f"{said} {cause.message}"
+        cure = RULES[cause.rule].cure if "\n" in cause.cure else cause.cure
+    note = f"[{rules}] {what} {record.cause_message or ''} {said} Cure: {cure}"
     return Notification(
         about=ObjectRef(kind, record.namespace, name),
         reason="FaultyStop" if worst.severity is Severity.ERROR else "RiskyStop",

@@ -12,15 +12,13 @@ from lameduck.kube import removal, resources
 from lameduck.kube.errors import ApiError
 from lameduck.kube.objects import SYSTEM_CRITICAL, EndpointSlice, Meta, Node, Pod
 from lameduck.kube.watching import DELETED, ListPhase, WatchEvent, WatchInterruption
-from lameduck.model.annotations import DELETE, NODE_SHUTDOWN
+from lameduck.model.annotations import NODE_SHUTDOWN
 from lameduck.model.errors import LameduckError
+from lameduck.model.node_shutdown import consents_to_delete
 from lameduck.workload.prestop import Hook, pre_stop_hooks
 
 _AT_ONCE = 16
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 10.0
-# A pod is deleted only if its annotation has one of these values for its owner's kind, so that a
-# misspelt value spares it.
-_CONSENTING_VALUES = {"ReplicaSet": (None, DELETE), "StatefulSet": (DELETE,)}
 
 
 class NodeShutdownGuard:
@@ -133,7 +131,7 @@ def _may_delete(pod: Pod, below_priority: int) -> bool:
     meta, owner = pod.metadata, pod.metadata.controller
     if not owner or meta.deletion_timestamp or pod.is_finished or not pod.is_ready:
         return False
-    consents = meta.annotations.get(NODE_SHUTDOWN) in _CONSENTING_VALUES.get(owner.kind, ())
+    consents = consents_to_delete(owner.kind, meta.annotations.get(NODE_SHUTDOWN))
     # The kubelet stops a higher priority later, and a delete would stop it now. With a grace
     # period of 0, a plain delete is a forced one.
     is_safe = pod.spec.priority < below_priority and pod.spec.grace > 0

@@ -291,7 +291,7 @@ def why_a_job_may_be_cut(pod: Meta, stopped_at: float) -> str | None:
     """Return a clause that says why stopping this pod might have interrupted one of its jobs.
 
     An example is "the busy-pods guard last saw it busy". `stopped_at` is the Unix time of the pod's
-    deletion. Return None if the pod had not opted in to that guard, or if the guard's labels and
+    stop. Return None if the pod had not opted in to that guard, or if the guard's labels and
     annotations on it give no reason to suspect a job.
     """
     hold, label = hold_on(pod), pod.labels.get(STATE)

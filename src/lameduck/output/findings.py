@@ -26,10 +26,15 @@ def print_finding(page: Page, finding: Finding, about: str = "") -> None:
     print_evidence_and_cure(page, finding)
 
 
-def print_evidence_and_cure(page: Page, finding: Finding, indent: str = "  ") -> None:
-    """Print each piece of a finding's evidence after `seen:`, and its advice after `cure:`."""
+def print_evidence(page: Page, finding: Finding, indent: str = "  ") -> None:
+    """Print each piece of a finding's evidence after `seen:`."""
     for evidence in finding.evidence:
         page.wrapped(evidence, lead=f"{indent}seen: ", lead_style="dim")
+
+
+def print_evidence_and_cure(page: Page, finding: Finding, indent: str = "  ") -> None:
+    """Print each piece of a finding's evidence after `seen:`, and its advice after `cure:`."""
+    print_evidence(page, finding, indent)
     page.with_code(finding.cure, lead=f"{indent}cure: ")
 
 

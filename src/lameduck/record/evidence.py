@@ -194,6 +194,13 @@ class Evidence(Struct):
     """This is its workload's wanted size, or None if the pod has no owner of a watched kind."""
     was_ready: bool = False
     """Whether the pod was ready, and so among its Services' endpoints, when its stop began."""
+    was_busy: bool = False
+    """Whether the pod had the busy-pods guard's label `busy` when it was last seen running."""
+    was_last_ready: bool = False
+    """Whether one of its Services had no other ready pod on a node that was staying up.
+
+    This is worked out only for a node's shutdown, or a disruption other than an eviction.
+    """
     earlier_ends: dict[str, Terminated] = {}
     """For each container that had exited before the stop was noticed, this is how it last did."""
     eviction_grace: int | None = None

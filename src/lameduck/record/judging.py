@@ -10,9 +10,10 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from lameduck.kube.hold import why_a_job_may_be_cut
+from lameduck.kube.hold import StateLabel, why_a_job_may_be_cut
 from lameduck.kube.owners import workload_of
 from lameduck.model import messages, remedies
+from lameduck.model.annotations import STATE
 from lameduck.model.durations import seconds
 from lameduck.model.exits import ExitKind, classify_exit
 from lameduck.model.findings import Finding, Rule, Severity, verdict_of
@@ -29,7 +30,7 @@ from lameduck.record.logs import CURE_WITHOUT_LOGS
 from lameduck.record.pod_spec import exits_by_signal_after_draining, findings_in_spec
 from lameduck.record.related import RelatedObjects
 from lameduck.record.routing import DEFAULT_ROUTING, RoutingOptions, RoutingResult, judge_routing
-from lameduck.record.termination import VERDICT_NAMES, Cause, Termination
+from lameduck.record.termination import JOB_MAY_BE_CUT, VERDICT_NAMES, Cause, Termination
 
 # The image's STOPSIGNAL cannot be seen from the API, and may be one of these.
 _OTHER_STOP_SIGNALS = ("SIGINT", "SIGQUIT", "SIGHUP", "SIGUSR1", "SIGUSR2")
@@ -231,9 +232,14 @@ def _with_explanations(evidence: Evidence, symptoms: Iterable[Finding]) -> Itera
 
 
 def _doubts(evidence: Evidence, cause: Cause, stops: Sequence[ContainerStop]) -> Iterator[str]:
-    deletion = evidence.deletion
-    if deletion and (how := why_a_job_may_be_cut(evidence.pod.metadata, deletion.at)):
-        yield f"A job may have been cut, since {how}."
+    # The kubelet stops a pod or a container with no delete, as when its node shuts down.
+    stopped_at = evidence.deletion.at if evidence.deletion else evidence.noticed_at
+    meta = evidence.pod.metadata
+    if evidence.ended_undeleted and evidence.was_busy:
+        # The guard takes its label off a pod that has ended and is not being deleted.
+        meta = replace(meta, labels=meta.labels | {STATE: StateLabel.BUSY})
+    if how := why_a_job_may_be_cut(meta, stopped_at):
+        yield f"{JOB_MAY_BE_CUT}, since {how}."
     for stop in stops:
         if stop.code is None:
             yield _why_no_exit_code(evidence, cause, stop)

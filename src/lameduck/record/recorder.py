@@ -15,7 +15,8 @@ import msgspec
 from msgspec import Struct
 
 from lameduck.check.auto_fix.installed import InstalledAutoFix
-from lameduck.kube.objects import Event, Node, OwnerReference, Pod
+from lameduck.kube.hold import StateLabel
+from lameduck.kube.objects import Event, Meta, Node, OwnerReference, Pod
 from lameduck.kube.owners import workload_of
 from lameduck.kube.watching import (
     DELETED,
@@ -25,6 +26,7 @@ from lameduck.kube.watching import (
     WatchInterruption,
     WatchUpdate,
 )
+from lameduck.model.annotations import STATE
 from lameduck.model.errors import LameduckError
 from lameduck.model.findings import ObjectRef
 from lameduck.model.ownership import workload_labels
@@ -78,6 +80,8 @@ class _CachedPod(Struct, gc=False):
     """Whether the pod has had its record, or will never need one."""
     is_ready: bool = False
     """Whether the pod was ready when it was last seen with a container running."""
+    is_busy: bool = False
+    """Whether the busy-pods guard had labelled the pod busy at that time."""
 
 
 class Recorder:
@@ -205,8 +209,9 @@ class Recorder:
         cached.node = sys.intern(pod.spec.node_name)
         cached.listing = self._listings
         before, runs = cached.runs, tuple(map(run_of, pod.statuses))
-        if pod.is_ready != cached.is_ready and any(run.is_running for run in runs):
-            cached.is_ready = pod.is_ready
+        state = pod.is_ready, meta.labels.get(STATE) == StateLabel.BUSY
+        if state != (cached.is_ready, cached.is_busy) and any(run.is_running for run in runs):
+            cached.is_ready, cached.is_busy = state
         if runs != before:
             cached.runs = _interned(runs)
         if change.type == DELETED:
@@ -227,7 +232,7 @@ class Recorder:
             evidence = Evidence(pod, bytes(change.raw), runs if predates_watch else before, now)
             evidence.predates_watch = predates_watch
             evidence.ended_undeleted = not (is_deleted or is_gone)
-            evidence.was_ready = cached.is_ready
+            evidence.was_ready, evidence.was_busy = cached.is_ready, cached.is_busy
             self._begin(evidence, is_live=change.type != LISTED and not predates_watch)
         _advance(evidence, pod, now, is_gone=is_gone)
 
@@ -271,7 +276,30 @@ class Recorder:
             changed = pod.status.condition("Ready").last_transition_time
             if not is_live and changed and changed.timestamp() > requested_at:
                 evidence.was_ready = True
+        is_evicted = pod.status.condition("DisruptionTarget").reason == "EvictionByEvictionAPI"
+        if is_live and not is_evicted and (evidence.node.is_shutting_down or _is_disrupted(pod)):
+            evidence.was_last_ready = self._is_last_ready(pod.metadata)
         self._ask_about_owner(evidence)
+
+    def _is_last_ready(self, pod: Meta) -> bool:
+        """Return whether one of the pod's Services has no other ready pod that is staying up."""
+        unserved, tried = set(self.related.service_names(pod)), set[bytes]()
+        for uid, other in self._pods.items():
+            if not unserved:
+                break
+            if other.workload.namespace != pod.namespace or other.labels in tried:
+                continue
+            is_leaving = other.is_done or (uid, "", 0) in self.stopping or uid == pod.uid
+            node = self._nodes.get(other.node)
+            if other.is_ready and not is_leaving and not (node and node.is_shutting_down):
+                tried.add(other.labels)
+                # The cache lacks the labels of one revision, by which a Service may select.
+                labels = pod.labels if other.workload == workload_of(pod) else {}
+                meta = Meta(
+                    namespace=pod.namespace, labels=labels | msgspec.json.decode(other.labels)
+                )
+                unserved.difference_update(self.related.service_names(meta))
+        return bool(unserved)
 
     def _ask_about_owner(self, evidence: Evidence) -> None:
         meta, deletion = evidence.pod.metadata, evidence.deletion

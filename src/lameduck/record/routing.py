@@ -14,29 +14,32 @@ from lameduck.check.ignores import Ignore
 from lameduck.check.observed_routing import (
     ContainerLife,
     StoppedPod,
+    has_clients,
     routed_until_exit,
     stopped_too_soon,
 )
 from lameduck.kube import resources
+from lameduck.kube.objects import SYSTEM_CRITICAL
 from lameduck.kube.owners import workload_of
 from lameduck.model import knowledge
-from lameduck.model.annotations import IGNORE, ROUTING_DELAY
+from lameduck.model.annotations import IGNORE, NODE_SHUTDOWN, ROUTING_DELAY
 from lameduck.model.findings import Finding, Severity
 from lameduck.model.grace import DEFAULT_ROUTING_DELAY
+from lameduck.model.node_shutdown import cure_for_shutdown
 from lameduck.record.evidence import ContainerStop, Evidence
 from lameduck.record.pod_spec import Json, claims_in, template_of
 from lameduck.record.related import RelatedObjects
-from lameduck.record.termination import Cause
+from lameduck.record.termination import NO_OTHER_READY_POD, WAS_THE_ONLY_POD, Cause
 from lameduck.record.unread import possible_objects
 
 _CURES_WITHOUT_A_DELETE = {
-    Cause.NODE_SHUTDOWN: "Drain a node before it shuts down, or turn on the chart's "
-    "guards.nodeShutdown, which deletes the pods of a node that does.",
     Cause.NODE_PRESSURE: "Keep the kubelet from evicting it: set requests that cover what it uses, "
     "and keep it within its storage limits.",
     Cause.PREEMPTION: "Leave room on the node for its critical pods.",
     Cause.DEADLINE: "Remove activeDeadlineSeconds from a pod that serves requests.",
 }
+# A drain or a rollout can wait for another pod to be ready, but these stops cannot.
+_CANNOT_WAIT = (Cause.NODE_SHUTDOWN, Cause.PREEMPTION, Cause.TAINT)
 _SCALE_IS_UNKNOWN = (
     "It may have lost requests. Its owner was not read, so it is not known whether other pods "
     "were meant to go on serving."
@@ -79,7 +82,8 @@ def judge_routing(
     request, as for a metrics exporter or a database with a single replica.
 
     It has a doubt if the finding is only a warning, or if the result depends on a kind of object
-    that could not be listed.
+    that could not be listed. It also has one if a node's shutdown, a preemption or a taint took the
+    last ready pod of a Service.
     """
     meta, scale = evidence.pod.metadata, evidence.scale
     if evidence.container or not evidence.was_ready or (scale and not scale.replicas):
@@ -97,7 +101,7 @@ def judge_routing(
     lasted = tuple(
         ContainerLife(e.spec.name, e.took, e.killed) for e in stops if e.took is not None
     )
-    cure = _CURES_WITHOUT_A_DELETE.get(cause) if evidence.ended_undeleted else None
+    cure = _cure_without_a_delete(evidence, cause) if evidence.ended_undeleted else None
 
     def finding_in(pod: StoppedPod) -> Finding | None:
         return routed_until_exit(pod, cure) if cure else stopped_too_soon(pod, lasted)
@@ -109,6 +113,9 @@ def judge_routing(
             for doubt, other in possible_objects(meta, template["spec"], services, unread)
             if bool(finding_in(replace(seen, related=(*objects, other)))) != bool(found)
         ]
+        if not found and evidence.was_last_ready and cause in _CANNOT_WAIT and has_clients(seen):
+            why = WAS_THE_ONLY_POD if scale and scale.replicas == 1 else NO_OTHER_READY_POD
+            doubts.append(f"{why}, so requests may have failed until a replacement was ready.")
     except Exception as error:
         # One odd pod must not end the recording. The error's text may quote an environment value.
         doubt = (
@@ -125,6 +132,15 @@ def judge_routing(
     severity = Severity.WARNING if doubts else Severity.ERROR
     found = replace(found, object=workload_of(meta), severity=severity)
     return RoutingResult((found,), tuple(doubts))
+
+
+def _cure_without_a_delete(evidence: Evidence, cause: Cause) -> str | None:
+    if cause is not Cause.NODE_SHUTDOWN:
+        return _CURES_WITHOUT_A_DELETE.get(cause)
+    meta, is_critical = evidence.pod.metadata, evidence.pod.spec.priority >= SYSTEM_CRITICAL
+    owner = meta.controller
+    kind = owner.kind if owner and owner.api_version == "apps/v1" else ""
+    return cure_for_shutdown(kind, meta.annotations.get(NODE_SHUTDOWN), is_critical=is_critical)
 
 
 def _rebuilt_workload(evidence: Evidence, cause: Cause, template: Json) -> Json:

@@ -12,6 +12,12 @@ StopKey = tuple[str, str, int]
 """A stop is identified by its pod's UID and, for a restart, the container and its restart count."""
 
 
+# `report` knows three of a record's reasons by these first words, so never change them.
+JOB_MAY_BE_CUT = "A job may have been cut"
+WAS_THE_ONLY_POD = "It was its workload's only pod"
+NO_OTHER_READY_POD = "No other ready pod was seen behind its Service"
+
+
 class Cause(StrEnum):
     """Why a pod or one of its containers was stopped."""
 

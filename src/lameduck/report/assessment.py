@@ -9,6 +9,7 @@ from lameduck.model.findings import Finding, Severity
 from lameduck.model.rules.relations import ABOUT_ROUTING, Relation, causes_of
 from lameduck.record.digest import StopDigest
 from lameduck.report.checked import CheckedWorkload
+from lameduck.report.node_shutdown import RunningShutdownGuard
 from lameduck.report.prometheus.result import LostRequests
 from lameduck.report.rehearsals import SavedRehearsal
 from lameduck.report.result import SpecMatch, WorkloadStatus
@@ -17,7 +18,7 @@ from lameduck.workload.revisions import Revision
 UNCHANGED = (SpecMatch.SAME, SpecMatch.UNSURE)
 """A fault that was seen with such a spec still stands."""
 WHAT_CHANGED = {
-    SpecMatch.OTHER_SETTINGS: "another grace period, hook or command",
+    SpecMatch.OTHER_SETTINGS: "another grace period, hook, command or guard",
     SpecMatch.OTHER_RELEASE: "another release",
 }
 """A phrase for each way in which a spec is known to differ from today's."""
@@ -40,6 +41,8 @@ class WorkloadEvidence(Struct, frozen=True):
 
     This is None if every stop had those settings, or if `lost` shows no sign of a loss.
     """
+    shutdown_guard: RunningShutdownGuard | None = None
+    """The node-shutdown guard, or None if it is not known to be on."""
 
 
 @dataclass
@@ -67,6 +70,8 @@ class Assessment:
     """
     slow_stop: float | None = None
     """The seconds that a stop took which nearly ran out of time, or None if none did."""
+    untestable_cure: str | None = None
+    """The advice for a stop that no rehearsal can repeat, such as a node's shutdown, or None."""
 
     @property
     def status(self) -> WorkloadStatus:

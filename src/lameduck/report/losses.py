@@ -42,12 +42,15 @@ async def measure_losses(
     history: JoinedHistory,
     revisions: Mapping[ObjectRef, Sequence[Revision]],
     period: Span,
+    guarded_after: Mapping[ObjectRef, float],
 ) -> FleetLosses:
     """Ask Prometheus how many requests each workload behind a Service lost when its pods stopped.
 
     `history` gives the times of the stops within `period`. `revisions` are the versions of each
     workload's pod template, and are used to count separately the stops that had today's grace
-    period, hooks and commands. Raise `LameduckError` if Prometheus cannot be read.
+    period, hooks and commands. `guarded_after` has the Unix time of a workload's last unguarded
+    node shutdown, if the node-shutdown guard has been turned on since, which counts as a change.
+    Raise `LameduckError` if Prometheus cannot be read.
     """
     routed = {e.ref: e.profile for e in workloads if e.profile and e.profile.exposures}
     asked = {ref: WorkloadStops(ref, profile.exposures, ()) for ref, profile in routed.items()}
@@ -64,6 +67,7 @@ async def measure_losses(
         of_today[ref] = [
             span
             for span, row in zip(spans, rows, strict=True)
+            if row.at > guarded_after.get(ref, 0)
             if span[1] - span[0] >= shortest and _has_settings_of_today(row.pod, row.at, own)
         ]
     report = await count_lost_requests(settings, [*asked.values()], period)

@@ -63,6 +63,9 @@ def _step_for(
         return change
     if faults and faults[0] in found.predicted:
         return NextStep(f"{faults[0].cure}\n\nThen check it again:", _check(workload, target))
+    if found.untestable_cure:
+        summary = f"{found.untestable_cure}\n\nA rehearsal cannot test that. Record its next stop:"
+        return NextStep(summary, _watch(workload, target))
     if not faults and (more_grace := _more_grace(workload, found, target)):
         return more_grace
     if workload.unread or not workload.profile:
@@ -74,6 +77,11 @@ def _step_for(
     if cures := [each.cure for each in faults or found.seen]:
         return NextStep(f"{cures[0]}\n\nThen test it. {test.summary}", test.command)
     return test
+
+
+def _watch(workload: CheckedWorkload, target: Target) -> str:
+    words = ["watch", *_selector(_pod_labels(workload))]
+    return commands.lameduck(target, workload.ref.namespace, *words)
 
 
 def _patch(workload: CheckedWorkload, faults: Sequence[Finding], target: Target) -> NextStep | None:
@@ -135,10 +143,14 @@ def _test(workload: CheckedWorkload, target: Target) -> NextStep:
     ref, profile = workload.ref, workload.profile
     rolls = workload.pods == 1 and profile is not None and profile.rolls_without_downtime
     if not (workload.pods > 1 or rolls) or ref.kind in ("Job", "CronJob"):
-        words = ["watch", *_selector(_pod_labels(workload))]
-        command = commands.lameduck(target, ref.namespace, *words)
         reason = "a rehearsal would interrupt it" if workload.pods else "it has no pod to rehearse"
-        return NextStep(f"Record its next stop, since {reason}:", command)
+        summary = f"Record its next stop, since {reason}:"
+        if profile and profile.unknown_programs and not profile.is_held_while_busy:
+            summary = (
+                "A record can show a fault, but to show that it is sound, rehearse its manifest on "
+                f"your machine and give the saved result to `report --rehearsal`. {summary}"
+            )
+        return NextStep(summary, _watch(workload, target))
     named = ref if ref.kind in resources.WORKLOADS else workload.checked
     words = ["rehearse", f"{named.kind.lower()}/{named.name}"]
     if rolls:
@@ -146,10 +158,14 @@ def _test(workload: CheckedWorkload, target: Target) -> NextStep:
     summary = "Rehearse a stop, which asks before it begins"
     if url := profile.url if profile else None:
         words.append(f"--url={url}")
+        summary += ". Change the URL to that of its slowest request"
     elif workload.stake_in_requests is not Stake.TIME:
         summary += ". Add `--url` or `--traffic-image` to count lost requests"
     elif workload.stake is Stake.WORK:
         summary += ". Add `--submit` and `--verify` to see whether work is lost"
+    elif profile and profile.unknown_programs:
+        summary += ". If it runs jobs, add `--submit` and `--verify` to see whether one is lost"
+    summary += ". The result counts here if you save it with `--format json` for `--rehearsal`"
     return NextStep(f"{summary}:", commands.lameduck(target, ref.namespace, *words))
 
 

@@ -32,6 +32,7 @@ from lameduck.report.checked import CheckedWorkload, check_fleet
 from lameduck.report.controller_history import ControllerHistory
 from lameduck.report.histories import JoinedHistory, LocalHistory
 from lameduck.report.losses import FleetLosses, measure_losses, with_their_neighbours
+from lameduck.report.node_shutdown import is_unguarded_shutdown, read_shutdown_guard
 from lameduck.report.prometheus import LossReport, PrometheusSettings
 from lameduck.report.result import NO_OWNER, FleetReport, StopInterval
 from lameduck.report.rows import ranked_workload
@@ -130,7 +131,21 @@ class _ReportRun:
             self.sources.append(f"{used:,} of {count(len(saved), 'saved rehearsal')} matched.")
         has_evidence = (ref for ref in refs if ref in stops or ref in matched)
         revisions = await self._revisions({*(refs if request.prometheus else has_evidence)})
-        losses = await self._losses(with_their_neighbours(chosen, everything), history, revisions)
+        shutdowns = {
+            ref: max(times)
+            for ref, digest in stops.items()
+            if (times := [e.at.timestamp() for e in digest.sample if is_unguarded_shutdown(e)])
+        }
+        guard = None
+        if shutdowns:
+            guard = await read_shutdown_guard(self.client, request.controller_namespace)
+        guarded_after = {
+            ref: at
+            for ref, at in shutdowns.items()
+            if guard and at < guard.since and guard.covers(fleet.workloads[ref])
+        }
+        measured = with_their_neighbours(chosen, everything)
+        losses = await self._losses(measured, history, revisions, guarded_after)
 
         def evidence_on(each: CheckedWorkload) -> WorkloadEvidence:
             own = revisions.get(each.ref, ())
@@ -139,21 +154,21 @@ class _ReportRun:
                 for one in matched.get(each.ref, ())
             ]
             lost, since = losses.report.workloads.get(each.ref), losses.since_change.get(each.ref)
-            return WorkloadEvidence(each, stops.get(each.ref), own, rehearsed, lost, since)
+            return WorkloadEvidence(each, stops.get(each.ref), own, rehearsed, lost, since, guard)
 
         ranked = [ranked_workload(evidence_on(each), target) for each in chosen]
         rows = [each.row for each in sorted(ranked, key=lambda each: each.order)]
-        times = [datetime.fromtimestamp(period.start_of(n), UTC) for n in range(INTERVALS + 1)]
+        bounds = [datetime.fromtimestamp(period.start_of(n), UTC) for n in range(INTERVALS + 1)]
         return FleetReport(
             cluster=target.cluster,
             namespace=period.namespace,
-            since=times[0],
-            until=times[-1],
+            since=bounds[0],
+            until=bounds[-1],
             summary=count_statuses(rows),
             workloads=rows,
             teams=teams_of(ranked),
             intervals=[
-                StopInterval(times[n], times[n + 1], count_stops(ranked, slice(n, n + 1)))
+                StopInterval(bounds[n], bounds[n + 1], count_stops(ranked, slice(n, n + 1)))
                 for n in range(INTERVALS)
             ],
             other_findings=[] if request.selector or request.owners else fleet.other_findings,
@@ -281,12 +296,13 @@ class _ReportRun:
         workloads: Sequence[CheckedWorkload],
         history: JoinedHistory,
         revisions: dict[ObjectRef, list[Revision]],
+        guarded_after: dict[ObjectRef, float],
     ) -> FleetLosses:
         settings, period = self.request.prometheus, self.request.period
         if not settings:
             return FleetLosses(LossReport({}), {})
         span = (period.since, period.until)
-        losses = await measure_losses(settings, workloads, history, revisions, span)
+        losses = await measure_losses(settings, workloads, history, revisions, span, guarded_after)
         self.sources += losses.report.notes
         self.missing += losses.report.warnings
         return losses

@@ -51,11 +51,12 @@ def _weigh_lost_requests(
         (found.risks if lost.confidence == "low" else found.losses).append(sentence)
         return
     if evidence.lost_since_change:
-        sentence += " Its grace period, hook or command has changed, and "
+        sentence += " Its grace period, hook, command or guard has changed, and "
         if today.figure == 0:
             sentence += "no loss is seen since."
         else:
             sentence += "Prometheus does not show yet whether its stops since then lose requests."
+            sentence = " ".join((sentence, *(e for e in today.doubts if e not in lost.doubts)))
             recorded = evidence.digest.sample if evidence.digest else ()
             found.needs_a_stop |= not any(was_predictable(each.findings) for each in recorded)
     (found.doubts if today.is_unclear and not is_rehearsed else found.remarks).append(sentence)

@@ -9,7 +9,12 @@ from lameduck.model.rules.relations import ABOUT_ROUTING
 from lameduck.model.words import count
 from lameduck.record.digest import StopDigest
 from lameduck.record.store import CLEAN, FAULTY, UNKNOWN
-from lameduck.record.termination import Termination
+from lameduck.record.termination import (
+    JOB_MAY_BE_CUT,
+    NO_OTHER_READY_POD,
+    WAS_THE_ONLY_POD,
+    Termination,
+)
 from lameduck.report.assessment import (
     UNCHANGED,
     WHAT_CHANGED,
@@ -23,11 +28,22 @@ from lameduck.report.assessment import (
     was_predictable,
 )
 from lameduck.report.changes import match_of_stop, release_of
+from lameduck.report.checked import CheckedWorkload
+from lameduck.report.node_shutdown import (
+    is_unguarded_shutdown,
+    left_in_its_services,
+    shutdown_cure_for,
+)
 from lameduck.report.result import SpecMatch
 from lameduck.workload.profile import WorkloadProfile
 
 _BY_CHANCE = 0.05
 """A run of clean stops shows a fix if a workload that was still faulty would have it less often."""
+_KEEPS_SERVING = "and its spec keeps it serving until routing has stopped"
+_PROOFS = {
+    Stake.WORK: "so its programs had the time to save their data",
+    Stake.TIME: "and no client or job is known to depend on it",
+}
 
 
 def weigh_stops(
@@ -52,9 +68,8 @@ def weigh_stops(
             found.risks.append(f"A stop on {_day(stop)} was slow. {cited(slow[0])}")
             found.seen += slow
             found.slow_stop = stop.stop_seconds
-    if doubtful := next((s for s, _ in stops if s.verdict is Verdict.INCONCLUSIVE), None):
-        share = f"{digest.total(UNKNOWN):,} of {count(digest.total(), 'recorded stop')}"
-        found.remarks.append(" ".join((f"{share} could not be judged.", *doubtful.reasons[:1])))
+    if doubtful := next((pair for pair in stops if pair[0].verdict is Verdict.INCONCLUSIVE), None):
+        _weigh_doubtful_stop(evidence, digest, *doubtful, found)
     clean = next((pair for pair in stops if pair[0].verdict is Verdict.CLEAN), None)
     if clean and digest.clean_since_fault and not (found.losses or found.risks):
         _weigh_clean_stop(evidence, digest, *clean, found)
@@ -74,23 +89,76 @@ def _weigh_faulty_stops(
     said += (
         f"was faulty, on {_day(last)}" if number == 1 else f"were faulty, the last on {_day(last)}"
     )
-    standing = [s for s, m in faulty if m in UNCHANGED or is_still_predicted(s.findings, found)]
+    standing = [stop for stop, each in faulty if _still_stands(evidence, stop, each, found)]
     share = number / (digest.total(CLEAN, FAULTY) - digest.clean_since_fault)
     is_cured = is_rehearsed or (1 - share) ** digest.clean_since_fault < _BY_CHANCE
-    recent = [stop for stop, each in faulty if each is SpecMatch.OTHER_RELEASE]
+    recent = [s for s, m in faulty if m is SpecMatch.OTHER_RELEASE and not _only_lacked_a_delete(s)]
     if not is_cured and len({release_of(each, evidence.revisions) for each in recent}) > 1:
         standing = standing or recent  # It has outlived one release already.
     if standing:
         weight = found.risks if _cost_nothing(standing, evidence) else found.losses
         weight.append(f"{said}. {_blamed(standing[0])}".strip())
         found.seen += (each for stop in standing for each in serious_among(stop.findings))
+        if is_unguarded_shutdown(standing[0]) and _only_lacked_a_delete(standing[0]):
+            found.untestable_cure = shutdown_cure_for(evidence.workload, evidence.shutdown_guard)
+        elif (by_kubelet := left_in_its_services(standing[0])) and len(standing[0].findings) == 1:
+            found.untestable_cure = by_kubelet.cure
     elif recent and not is_cured:
         unproved = "That was another release, and nothing shows a fix yet."
         found.risks.append(" ".join(filter(None, (f"{said}.", _blamed(recent[0]), unproved))))
         found.seen += errors_among(recent[0].findings)
+    elif _only_lacked_a_delete(last):
+        found.remarks.append(
+            f"{said}. That was in a node's shutdown, and the node-shutdown guard now covers it."
+        )
     else:
-        found.remarks.append(f"{said}, but with {WHAT_CHANGED[match]}.")
+        found.remarks.append(f"{said}, but that was with {WHAT_CHANGED[match]}.")
         found.needs_a_stop |= not (is_cured or was_predictable(last.findings))
+
+
+def _only_lacked_a_delete(stop: Termination) -> bool:
+    """Return whether a stop's only error is the one that the node-shutdown guard prevents."""
+    return is_unguarded_shutdown(stop) and len(errors_among(stop.findings)) == 1
+
+
+def _still_stands(
+    evidence: WorkloadEvidence, stop: Termination, match: SpecMatch, found: Assessment
+) -> bool:
+    """Return whether a faulty stop counts against the workload as it is today."""
+    if is_still_predicted(stop.findings, found):
+        return True
+    if not _only_lacked_a_delete(stop):
+        return match in UNCHANGED
+    guard = evidence.shutdown_guard
+    if not (guard and guard.covers(evidence.workload)):
+        return True
+    return stop.at.timestamp() >= guard.since and match is not SpecMatch.OTHER_SETTINGS
+
+
+def _weigh_doubtful_stop(
+    evidence: WorkloadEvidence,
+    digest: StopDigest,
+    stop: Termination,
+    match: SpecMatch,
+    found: Assessment,
+) -> None:
+    """Add what the last stop that could not be judged shows. A sign of a loss is a doubt."""
+    workload = evidence.workload
+    outages = (NO_OTHER_READY_POD, WAS_THE_ONLY_POD) if workload.pods < 2 else NO_OTHER_READY_POD
+    signs = [each for each in stop.reasons if each.startswith(outages)]
+    if signs and not (found.losses or found.risks):
+        found.untestable_cure = (
+            "Run at least two replicas, on different nodes. No guard can keep a Service up while "
+            "its last pod is replaced."
+        )
+    is_of_today = match is not SpecMatch.OTHER_SETTINGS
+    if is_of_today:
+        signs += (each for each in stop.reasons if each.startswith(JOB_MAY_BE_CUT))
+    # For a guarded worker, any such stop counts, since it may hide an earlier one that cut a job.
+    is_guarded = workload.profile is not None and workload.profile.is_held_while_busy
+    weight = found.doubts if signs or (is_guarded and is_of_today) else found.remarks
+    share = f"{digest.total(UNKNOWN):,} of {count(digest.total(), 'recorded stop')}"
+    weight.append(" ".join((f"{share} could not be judged.", *(signs or stop.reasons)[:1])))
 
 
 def _cost_nothing(stops: Sequence[Termination], evidence: WorkloadEvidence) -> bool:
@@ -109,43 +177,41 @@ def _weigh_clean_stop(
     match: SpecMatch,
     found: Assessment,
 ) -> None:
-    """Add what the last clean stop shows. A record never shows that the port stayed open."""
+    """Add what the last clean stop shows.
+
+    A record shows only that the pod exited in time. A program that drops its requests or its job at
+    the signal does that too, so something else must show what the program does.
+    """
     workload, number = evidence.workload, digest.clean_since_fault
+    profile, lost = workload.profile, evidence.lost_since_change or evidence.lost
     said = f"{count(number, 'recorded stop')} ended in time"
     if digest.total(FAULTY):
-        said += " since then"
-    lost = evidence.lost
+        said += " after the last faulty one"
     is_measured = lost is not None and lost.estimate == 0 and lost.confidence == "high"
     if match in WHAT_CHANGED:
-        found.remarks.append(f"{said}, but with {WHAT_CHANGED[match]}.")
-    elif match is SpecMatch.UNSURE or not workload.profile:
+        older = "was of an older spec, and does" if number == 1 else "were of an older spec, and do"
+        found.remarks.append(f"{count(number, 'clean stop')} {older} not count.")
+    elif match is SpecMatch.UNSURE or not profile:
         they_were = "it was" if number == 1 else "they were"
         found.remarks.append(f"{said}, but nothing shows that {they_were} of today's spec.")
-    elif workload.stake is Stake.WORK:
-        _weigh_stop_with_work(workload.profile, stop, said, found)
-    elif is_measured:
+    elif is_measured and workload.stake is not Stake.WORK:
         found.proofs.append(f"{said}, and Prometheus shows no request lost.")
     elif warnings := serious_among(stop.findings):
         found.remarks.append(f"{said}. {cited(warnings[0])}")
-    elif not workload.profile.outlasts_routing:
+    elif not (is_measured or _spec_keeps_requests(workload, profile)):
         found.remarks.append(f"{said}, but a record cannot show that no request was lost.")
-    elif workload.stake is Stake.TIME:
-        found.proofs.append(f"{said}, and no client or job is known to depend on it.")
-    elif workload.profile.with_hooks:
-        found.proofs.append(f"{said}, and its spec keeps it serving until routing has stopped.")
-    else:
-        found.remarks.append(f"{said}, but a record cannot show that no request was lost.")
-
-
-def _weigh_stop_with_work(
-    profile: WorkloadProfile, stop: Termination, said: str, found: Assessment
-) -> None:
-    """A known database that exits in time has saved its data. A worker may have dropped a job."""
-    is_known_store = not (profile.runs_jobs or profile.unknown_programs)
-    if is_known_store and profile.outlasts_routing and not serious_among(stop.findings):
-        found.proofs.append(f"{said}, so its programs had the time to save their data.")
-    else:
+    elif profile.is_held_while_busy:
+        found.proofs.append(f"{said}, and the busy-pods guard lets its pods go only between jobs.")
+    elif profile.runs_jobs or profile.unknown_programs:
         found.remarks.append(f"{said}, but a record cannot show that no job or data was lost.")
+    else:
+        found.proofs.append(f"{said}, {_PROOFS.get(workload.stake, _KEEPS_SERVING)}.")
+
+
+def _spec_keeps_requests(workload: CheckedWorkload, profile: WorkloadProfile) -> bool:
+    """Return whether a workload has no clients, or known programs that serve for long enough."""
+    has_clients = workload.stake_in_requests is not Stake.TIME
+    return profile.outlasts_routing and not (has_clients and profile.unknown_programs)
 
 
 def _blamed(stop: Termination) -> str:

@@ -5,6 +5,7 @@ import re
 from msgspec import Struct
 
 from lameduck.manifests.fields import Manifest, ShapeError
+from lameduck.model.annotations import NODE_SHUTDOWN
 from lameduck.model.stop import ContainerLifecycle
 from lameduck.workload.clients import ClientKind
 from lameduck.workload.inventory import controller_of
@@ -36,7 +37,13 @@ class WorkloadProfile(Struct, frozen=True, kw_only=True):
     unknown_programs: tuple[str, ...]
     """The images of the containers whose response to their stop signal is not known."""
     runs_jobs: bool
-    """Whether it is a Job or the like, or has a container that is a known job worker."""
+    """Whether it is a Job or the like, runs a known job worker, or is guarded while busy."""
+    is_held_while_busy: bool
+    """Whether its pods opt in to the busy-pods guard."""
+    node_shutdown: str | None
+    """Its pods' annotation `lameduck/node-shutdown`, or None if they have none."""
+    is_critical: bool
+    """Whether its pods have one of Kubernetes' own two critical PriorityClasses."""
     outlasts_routing: bool
     """Whether a stopping pod is known to accept connections for as long as its Services still send
     new ones. It is also True if the workload's clients need no such delay."""
@@ -86,6 +93,9 @@ def profile_of(workload: Workload) -> WorkloadProfile:
         injected=frozenset(each.name for each in containers if each.is_injected),
         unknown_programs=tuple(dict.fromkeys(unknown)),
         runs_jobs=runs_jobs(workload),
+        is_held_while_busy=workload.is_held_while_busy,
+        node_shutdown=workload.annotations[NODE_SHUTDOWN].text() or None,
+        is_critical=workload.template.spec["priorityClassName"].text().startswith("system-"),
         outlasts_routing=not clients.need_a_delay
         or all((workload.keeps_serving(each) or 0) >= delay for each in servers),
         pod_labels=workload.template.labels,
@@ -94,11 +104,15 @@ def profile_of(workload: Workload) -> WorkloadProfile:
 
 
 def runs_jobs(workload: Workload) -> bool:
-    """Return whether a stop can cut a job short, as in a Job, a CronJob or a known job worker."""
+    """Return whether a stop can cut a job short, as in a Job, a CronJob or a known job worker.
+
+    A workload that opts in to the busy-pods guard says by that that it runs jobs.
+    """
     owner = controller_of(workload.manifest)
     return (
         workload.template.controller_type is ControllerType.BATCH
         or (owner is not None and owner[0] == "Job")
+        or workload.is_held_while_busy
         or any(each.runs_jobs for each in workload.containers)
     )
 

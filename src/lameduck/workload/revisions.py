@@ -17,6 +17,8 @@ from lameduck.kube import resources
 from lameduck.kube.client import Client, decoded
 from lameduck.kube.objects import ApiStruct, Meta
 from lameduck.kube.resources import Query, Resource
+from lameduck.model.annotations import BUSY_GUARD, NODE_SHUTDOWN
+from lameduck.model.busy import PROBE_ANNOTATIONS
 from lameduck.model.findings import ObjectRef
 
 CONTROLLER_REVISIONS = Resource("apps/v1", "ControllerRevision", "controllerrevisions")
@@ -43,7 +45,8 @@ class Revision(Struct, frozen=True, gc=False):
     pod_prefix: str | None
     """The start of its pods' names, such as `web-5d8f7c9b6-`, or None for a ControllerRevision."""
     stop_settings: int
-    """A hash of the grace period, and of each container's name, command, arguments and hooks."""
+    """A hash of the grace period, of each container's name, command, arguments and hooks, and of
+    the label and annotations that opt in to the busy-pods and node-shutdown guards."""
     whole: int
     """A hash of the whole pod spec and of any checksum annotation. `kubectl rollout restart` does
     not change it."""
@@ -135,4 +138,6 @@ def _revision(found: _RevisionObject) -> Revision:
     settings = msgspec.json.encode(decoded(template.spec, _StopFieldsOfPod))
     checksums = sorted(e for e in template.metadata.annotations.items() if "checksum" in e[0])
     whole = hash((bytes(template.spec), *checksums))
-    return Revision(number, began_at, prefix, hash(settings), whole)
+    guards = map(template.metadata.annotations.get, (NODE_SHUTDOWN, *PROBE_ANNOTATIONS))
+    stop_settings = hash((settings, template.metadata.labels.get(BUSY_GUARD), *guards))
+    return Revision(number, began_at, prefix, stop_settings, whole)

@@ -70,7 +70,7 @@ class AutoFixStatus(Struct, frozen=True):
     gap: str | None = None
     """Why new pods are not, or may not be, fixed. It is None if they are fixed.
 
-    It is a clause, such as `the auto-fix guard is not installed`.
+    It is a clause, such as `the auto-fix guard is off`.
     """
     settings: AutoFixSettings | None = None
     """This is None if no guard for the namespace has published its settings."""
@@ -134,7 +134,7 @@ class InstalledAutoFix(Struct, frozen=True):
     def status_in(self, namespace: str, pod_labels: Mapping[str, str] = {}) -> AutoFixStatus:
         """Return whether the auto-fix guard fixes a namespace's new pods that have these labels."""
         if self.configurations is not None and not self.configurations:
-            return AutoFixStatus(AutoFixState.NOT_INSTALLED, "the auto-fix guard is not installed")
+            return AutoFixStatus(AutoFixState.NOT_INSTALLED, "the auto-fix guard is off")
         if (labels := self.namespaces.get(namespace)) is None:
             return AutoFixStatus(AutoFixState.UNKNOWN, "there is no right to read its namespace")
         has_opted_in = labels.get(AUTO_FIX) == ENABLED
@@ -151,7 +151,7 @@ class InstalledAutoFix(Struct, frozen=True):
             if webhook.namespace_selector.matches({**labels, AUTO_FIX: ENABLED})
         ]
         if not found:
-            gap = "the auto-fix guard is not installed for its namespace"
+            gap = "the auto-fix guard is off for its namespace"
             return AutoFixStatus(AutoFixState.NOT_INSTALLED, gap)
         best = min(found, key=lambda each: list(AutoFixState).index(each.state))
         if has_opted_in:

@@ -114,6 +114,10 @@ def _missing_label(workload: Workload, label: Field) -> _Problem | None:
     pod without the label is reported only if its annotations say how to ask whether it is busy.
     """
     if not label:
+        own = workload.manifest.root["metadata"]["annotations"]
+        for name in (n for n in PROBE_ANNOTATIONS if own[n] and not workload.annotations[n]):
+            opt_in = f"which also needs the label `{BUSY_GUARD}: {ENABLED}`"
+            return own[name], f"{name} must be on the pod's template, {opt_in}."
         given = next(filter(None, (workload.annotations[n] for n in PROBE_ANNOTATIONS)), None)
         return (given, f"The pod lacks the label `{BUSY_GUARD}: {ENABLED}`.") if given else None
     if not workload.is_held_while_busy:

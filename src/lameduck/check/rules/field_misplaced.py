@@ -1,4 +1,7 @@
-"""Find a grace period or a preStop hook that is written in the wrong place in a manifest."""
+"""Find a grace period or a preStop hook that is written in the wrong place in a manifest.
+
+The annotation that opts in to the node-shutdown guard is looked for too.
+"""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -6,6 +9,8 @@ from functools import lru_cache
 from lameduck.check.fault import Violation
 from lameduck.manifests.edits import Edit
 from lameduck.manifests.fields import Field
+from lameduck.model.annotations import NODE_SHUTDOWN
+from lameduck.model.findings import Severity
 from lameduck.model.settings import normalised
 from lameduck.workload.container import Container
 from lameduck.workload.edits import Fix
@@ -47,6 +52,22 @@ def violations(workload: Workload) -> Iterator[Violation]:
                     if holder.key == "lifecycle"
                     else "A hook belongs in a container, as `lifecycle.preStop`.",
                 )
+    yield from _stray_annotation(workload)
+
+
+def _stray_annotation(workload: Workload) -> Iterator[Violation]:
+    own, pods = workload.manifest.root["metadata"], workload.template.at["metadata"]
+    for holder in (own["annotations"], own["labels"], pods["labels"]):
+        is_there = isinstance(holder.value, dict) and NODE_SHUTDOWN in holder.value
+        if is_there and not workload.annotations[NODE_SHUTDOWN]:
+            yield Violation(
+                holder[NODE_SHUTDOWN],
+                f"{NODE_SHUTDOWN} has no effect here. The node-shutdown guard reads it only from a "
+                "pod's annotations.",
+                cure=f"Move it to `{workload.annotations.dotted}`.",
+                severity=Severity.WARNING,
+            )
+            return
 
 
 @lru_cache(maxsize=1024)

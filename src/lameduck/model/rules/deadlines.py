@@ -74,7 +74,8 @@ FIELD_MISPLACED = Rule(
     cause="Unknown fields are rejected or silently dropped, depending on the client, so the "
     "default applies.",
     evidence="terminationGracePeriodSeconds outside the pod's spec and its liveness and startup "
-    "probes, or preStop outside a container's `lifecycle`; or either one misspelt.",
+    "probes, or preStop outside a container's `lifecycle`; or either one misspelt. It is a warning "
+    "if `lameduck/node-shutdown` is a label, or is on the workload and not on its pod template.",
     cure="Put the grace period beside `containers`, and the hook in a container's `lifecycle`.",
 )
 

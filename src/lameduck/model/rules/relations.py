@@ -6,7 +6,7 @@ Faults and symptoms are both rules, and every command takes their relations from
 from collections.abc import Sequence
 from enum import Flag, auto
 
-from lameduck.model.findings import Rule
+from lameduck.model.findings import Finding, Rule, Severity
 from lameduck.model.rules import deadlines, exits, hooks, platforms, signals, traffic
 
 
@@ -95,6 +95,16 @@ def causes_of(symptom: Rule | str | None, relation: Relation) -> set[str]:
         for each, cause, relations in _RELATIONS
         if relation & relations and wanted in (None, each.id)
     }
+
+
+def certain_cause_of(symptom: Finding, findings: Sequence[Finding]) -> Finding | None:
+    """Return the error among one stop's `findings` that explains `symptom`, or None if none does.
+
+    Its cure is the one to give, since that of the symptom is for when the cause is not known.
+    """
+    rules = causes_of(symptom.rule, Relation.EXPLAINS)
+    errors = (each for each in findings if each.severity is Severity.ERROR)
+    return next((e for e in errors if e.rule in rules and e.container == symptom.container), None)
 
 
 def root_causes(rules: Sequence[str]) -> list[str]:

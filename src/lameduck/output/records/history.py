@@ -10,6 +10,7 @@ import msgspec
 
 from lameduck.model.durations import seconds
 from lameduck.model.rules import RULES
+from lameduck.model.rules.relations import CURED_BY_MORE_GRACE, Relation, causes_of
 from lameduck.model.words import count
 from lameduck.output.csv import write_csv
 from lameduck.output.layout import aligned
@@ -111,6 +112,9 @@ def _cluster_labels(ranking: Sequence[WorkloadSummary]) -> dict[tuple[str, str],
 
 
 def _advice(workload: WorkloadSummary) -> str:
+    # No grace period is long enough for a program that never gets its signal, or the like.
+    if (rule := workload.top_rule) in causes_of(None, Relation.EXPLAINS) - CURED_BY_MORE_GRACE:
+        return RULES[rule].cure
     if workload.recommended_grace_seconds:
         least = "at least " if workload.killed else ""
         return f"raise the grace period to {least}{workload.recommended_grace_seconds}s"

@@ -5,8 +5,9 @@ from typing import Any
 import msgspec
 
 from lameduck.model.durations import seconds
+from lameduck.model.rules.relations import certain_cause_of
 from lameduck.model.words import listing
-from lameduck.output.findings import label_of, print_evidence_and_cure
+from lameduck.output.findings import label_of, print_evidence, print_evidence_and_cure
 from lameduck.output.terminal import STYLES, Page
 from lameduck.record.termination import Cause, ContainerExit, Termination
 
@@ -63,7 +64,9 @@ def print_record(
         where = f"{finding.container}: " if finding.container and len(record.containers) > 1 else ""
         label, style = label_of(finding)
         page.wrapped(where + finding.message, lead=f"  {label} ", lead_style=style, indent=4)
-        if (key := (record.namespace, record.workload, finding.rule)) not in cures_shown:
+        if certain_cause_of(finding, record.findings):
+            print_evidence(page, finding, indent="    ")
+        elif (key := (record.namespace, record.workload, finding.rule)) not in cures_shown:
             cures_shown.add(key)
             print_evidence_and_cure(page, finding, indent="    ")
     for each in record.containers:

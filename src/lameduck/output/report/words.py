@@ -78,8 +78,8 @@ def auto_fix_of(report: FleetReport) -> str:
         median, longest = totals.median_rollout_seconds, totals.longest_rollout_seconds
         if longest > median:
             sentences.append(
-                f"The median rollout among them would take {span(median)} longer, and that of "
-                f"{totals.longest_rollout} most of all, {span(longest)} longer."
+                f"Their rollouts would take {span(median)} longer (median), and at most "
+                f"{span(longest)} longer ({totals.longest_rollout})."
             )
         elif longest:
             sentences.append(f"A rollout of one would take up to {span(longest)} longer.")

@@ -20,6 +20,9 @@ _Doubt = tuple[Confidence, str]
 _LEVELS: tuple[Confidence, ...] = ("low", "medium", "high")
 _FEWEST_REQUESTS = 200
 """With fewer in all the windows, a pod could refuse requests for a second and be sent none."""
+_TOO_LITTLE_CALM_TRAFFIC = (
+    "No request failed at other times, but few were counted then, which makes the range wide."
+)
 
 
 def not_measured(reason: str, stops: int = 0, source: str | None = None) -> LostRequests:
@@ -107,7 +110,7 @@ def _from_one_source(workload: ObjectRef, stops: int, losses: Losses) -> LostReq
             "during the stops. It counts none while a Service has no ready pod, so those may "
             "have been lost too."
         )
-        doubts.append(("low", text))
+        doubts.append(("low" if uncounted > estimate / 2 else "medium", text))
     return _doubting(result, doubts)
 
 
@@ -162,15 +165,17 @@ def _doubts_of_count(result: LostRequests, losses: Losses) -> Iterator[_Doubt]:
         yield "low" if spread > (result.estimate or 0) else "medium", text
     elif result.estimate and spread > result.estimate / 2 + 5:
         level: Confidence = "low" if spread > 1.5 * result.estimate else "medium"
-        yield level, "Its requests also fail at other times, which makes the range wide."
+        text = "Its requests also fail at other times, which makes the range wide."
+        yield level, text if whole.most_usual else _TOO_LITTLE_CALM_TRAFFIC
+    elif not result.estimate and whole.likely > max(whole.usual, 2 * math.sqrt(whole.usual)):
+        usual = "Far fewer requests" if whole.most_usual else "No request"
+        yield "low", f"{usual} failed at other times, but so few failures could still be chance."
     elif not result.estimate and spread > max(5, requests / 500):
         level = "low" if requests and spread > requests / 20 else "medium"
         yield level, "Its requests also fail at other times, which could hide a loss."
     if not result.estimate and 0 < requests < _FEWEST_REQUESTS:
-        text = (
-            f"Its stops met only {count(round(requests), 'request')}, too few to rule out a loss."
-        )
-        yield "medium", text
+        few = count(round(requests), "request")
+        yield "medium", f"Only {few} arrived during its stops, too few to rule out a loss."
     if any(loss.is_incomplete for _, loss in losses):
         yield "medium", "The samples end too soon after a stop to show all of its failures."
     if any(each.is_rate for each in losses[0][0].feed.queries):
@@ -194,6 +199,8 @@ def _summary(result: LostRequests) -> str:
     if not result.high and not result.failed:
         return f"No request failed during {stops}."
     failed = f"{count(result.failed or 0, 'request')} failed during {stops}"
+    if not result.failed:
+        failed = f"No failure was counted during {stops}"
     if result.confidence == "low":
         return f"{failed}, and it is unclear how many the stops cost (0 to {result.high:,})."
     return f"{failed}, which is not clearly more than usual (0 to {result.high:,} more)."

@@ -8,6 +8,7 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from statistics import median
 
 from msgspec import Struct
 
@@ -21,6 +22,8 @@ _SKEW = 2.0
 """Small counts have a longer upper tail than a normal curve, by about this many bursts."""
 _MINUTE = 60.0
 _SHORTEST_BASELINE = 20.0
+_FEWEST_SCRAPES = 30
+"""It takes this many scrapes with no stop to know how much the traffic varies between scrapes."""
 _LONGEST_RECOVERY = 5
 """Failures that end within this many minutes of a stop's window are still counted as its own."""
 
@@ -196,14 +199,38 @@ class _UsualFailures:
         variance = self._dispersion * (most + scale) * (1 + scale)
         return Excess(whole.failed, usual, min(least, usual), most, variance, self._dispersion)
 
-    def uncounted(self, during: RequestTally) -> float:
+    def uncounted(self, intervals: Intervals) -> float:
         """Return how many fewer requests than usual there were, or 0 if chance explains that."""
         if not self.is_known:
             return 0.0
+        during = RequestTally.of(intervals)
         scale = during.seconds / self._all.seconds
         usual = self._all.requests * scale
         chance = (_DEVIATIONS + 1) * math.sqrt(self._traffic_dispersion * usual * (1 + scale))
-        return usual - during.requests if usual - during.requests > max(chance, usual / 10) else 0.0
+        missing = usual - during.requests
+        return missing if missing > max(chance, usual / 10) else self._short_dips(intervals)
+
+    def _short_dips(self, intervals: Intervals) -> float:
+        """Return the requests that are missing from single scrapes, as after seconds of an outage.
+
+        A whole window has too many requests for that to show. A scrape with as clear a surplus is
+        set against them, since a slow answer is only counted late.
+        """
+        rates = [each.requests / (each.end - each.begin) for each in self._calm]
+        if len(rates) < _FEWEST_SCRAPES:
+            return 0.0
+        # Only the usual dips are measured, so that a surge or one odd scrape hides nothing.
+        usual = median(rates)
+        dips = sorted(usual - each for each in rates if each < usual)[:-1]
+        variance = 2 * sum(each**2 for each in dips) / len(rates)
+        chance = (_DEVIATIONS + 3) * math.sqrt(variance)
+        missing = 0.0
+        for each in intervals:
+            length = each.end - each.begin
+            fewer = usual * length - each.requests
+            if abs(fewer) > max(chance * length + _SKEW, usual * length / 10):
+                missing += fewer
+        return missing if missing > _SKEW else 0.0
 
     def _near(self, window: Span) -> RequestTally:
         """Return the tally to compare a window with: that of an incident beside it, if any.
@@ -248,7 +275,7 @@ def measure(intervals: Intervals, episode: Episode) -> dict[ObjectRef, EpisodeLo
         if not groups:
             continue
         spans = episode.of.stops[workload]
-        tally = RequestTally.of(each for _, inside in groups for each in inside)
+        during = [each for _, inside in groups for each in inside]
         parts = {n: excess_with(groups, n) for n in {1, *stopping.values()}}
         losses[workload] = EpisodeLoss(
             stops=tuple(
@@ -260,9 +287,9 @@ def measure(intervals: Intervals, episode: Episode) -> dict[ObjectRef, EpisodeLo
             alone=parts[1],
             share=sum(each.likely / workloads for workloads, each in parts.items()),
             worst=max((usual.excess([each]).likely, each[0][0]) for each in groups),
-            requests=tally.requests,
+            requests=RequestTally.of(during).requests,
             counts_requests=counts_requests,
-            uncounted=usual.uncounted(tally) if counts_requests else 0.0,
+            uncounted=usual.uncounted(during) if counts_requests else 0.0,
             has_baseline=usual.is_known,
             outlasted_stops=windows[workload] != planned[workload],
             is_incomplete=covered[-1][1] < min(groups[-1][0][1], episode.end),
