@@ -239,4 +239,4 @@ def test_a_certificate_is_trusted_before_it_is_served_and_the_path_stays():
     assert shakes_hands(second.to_serve(now), first.bundle)
     assert second.to_serve(later) != second.to_serve(now)
     assert shakes_hands(second.to_serve(later), second.bundle)
-    assert Identity.in_secret({"identity.json": "!"}) == Identity()
+    assert Identity.in_secret({"identity.json": "!"}) == Identity.in_secret({}) == Identity()

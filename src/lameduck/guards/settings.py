@@ -67,6 +67,7 @@ class BusySettings(Struct, frozen=True, kw_only=True):
     unknown_hold: float = 60.0
     """The same limit for a pod that does not answer, and is not known to be busy."""
     eviction_lapse: float = 30.0
-    """An evictor that has not asked again for this long is taken to have given up."""
+    """A drainer that has not asked again for this long is taken to have given up. An evictor that
+    comes back in passes, such as the descheduler, gets at least three times as long."""
     poll_every: float = 5.0
     """The time between the probes of a pod that is not held."""

@@ -62,7 +62,7 @@ def event_reader(text: str) -> Callable[[], Any]:
     def next_restored_event() -> Any:
         event: Any = next_event()
         if getattr(event, "style", None) == '"':
-            with contextlib.suppress(ValueError):
+            with contextlib.suppress(ValueError, msgspec.DecodeError):
                 event.value = msgspec.json.decode(
                     text[event.start_mark.index : event.end_mark.index]
                 )

@@ -88,6 +88,11 @@ def test_a_scheduled_changes_window_is_at_least_two_hours(start, end, hours):
     assert (change.starts_at, change.ends_at) == (4102444800, 4102444800 + hours * 3600)
 
 
+def test_a_start_in_the_last_microsecond_of_9999_is_still_a_date():
+    change = read(scheduled_change("i-1", startTime="9999-12-31T23:59:59.999999"))
+    assert time.gmtime(change.starts_at).tm_year == 9999
+
+
 @pytest.mark.parametrize(
     ("fields", "resolved"),
     [

@@ -57,7 +57,7 @@ class Identity(Struct, frozen=True):
         """
         try:
             return msgspec.json.decode(base64.b64decode(data.get(_KEY, "")), type=cls)
-        except ValueError:
+        except (ValueError, msgspec.DecodeError):
             return cls()
 
     @property

@@ -17,7 +17,7 @@ class OptedInNamespaces:
     """
 
     def __init__(self, guard: GuardContext, label: str, values: Collection[str]) -> None:
-        self._guard, self._label = guard, label
+        self._guard = guard
         query = Query(resources.NAMESPACES, labels=f"{label} in ({','.join(values)})")
         self.informer = guard.informers.informer_for(query, Object)
 
@@ -30,14 +30,6 @@ class OptedInNamespaces:
         """
         never = (NEVER_GUARDED, self._guard.replica.namespace)
         return self._guard.namespace in (None, namespace) and namespace not in never
-
-    def value_in(self, namespace: str) -> str | None:
-        """Return the value of the guard's opt-in label on a namespace, such as `enabled`.
-
-        Return None if the namespace has not opted in, or is one that the guard never acts in.
-        """
-        found = self.informer.named("", namespace)
-        return found.metadata.labels[self._label] if found and self.may_guard(namespace) else None
 
     @property
     def names(self) -> list[str]:

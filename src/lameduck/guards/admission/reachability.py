@@ -53,14 +53,16 @@ class WebhookCheck:
         self._client, self._clock, self._webhook = guard.client, guard.clock, WEBHOOK_TYPES[name]
         self._failures = 0
         self.is_reached: bool | None = None
-        """Whether the last check reached the webhook, or None if no namespace has opted in."""
+        """The last result that was reported, which turns False after five failed tests in a row or
+        if the guard cannot start. It is None at first, and while no namespace has opted in."""
 
     async def check(self, namespaces: Sequence[str]) -> float:
         """Test that the API server calls the webhook, and return the seconds until the next test.
 
         The test is a dry-run eviction in the first of `namespaces`, and is skipped if there is
         none. The result is written to an annotation of the webhook's configuration, but a failure
-        only once five tests in a row have failed.
+        only once five tests in a row have failed. If the test itself cannot be made, as when the
+        eviction is forbidden, that is only logged.
         """
         if not namespaces:
             self.is_reached = None

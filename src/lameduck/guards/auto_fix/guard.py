@@ -86,7 +86,7 @@ class AutoFixGuard:
 
     @property
     def guarded_namespaces(self) -> list[str]:
-        """The sorted names of the namespaces that have the label `lameduck/auto-fix: enabled`."""
+        """The sorted names of the namespaces that have opted in and that the guard may act in."""
         return self._namespaces.names
 
     async def run(self) -> None:
@@ -113,7 +113,11 @@ class AutoFixGuard:
                     await self._context.clock.sleep(_REFRESH_EVERY)
 
     async def admit(self, request: AdmissionRequest) -> AdmissionResponse:
-        """Allow the request, with a patch if it creates a pod that needs fixes."""
+        """Allow the request, with a patch if its new pod needs fixes and has not opted out.
+
+        There is no patch if the guard is in a dry run. The pod of a new workload may wait up to 1.5
+        s for its Service or route. Raise `LameduckError` if the pod or its workload cannot be read.
+        """
         is_new_pod = request.operation == "CREATE" and request.kind.kind == "Pod"
         if not (is_new_pod and self._namespaces.may_guard(request.namespace)):
             return AdmissionResponse()

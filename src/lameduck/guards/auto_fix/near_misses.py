@@ -22,9 +22,9 @@ def slowest_stops(
 ) -> dict[ObjectRef, SlowestStop]:
     """Return the slowest pod termination in the last 30 days of each workload in these namespaces.
 
-    `db` is the controller's database. A termination that used its whole grace period does not
-    count: its program or hook may never end, and the auto-fix guard would then lengthen the grace
-    period at every rollout. Raise `LameduckError` if the database cannot be read.
+    `db` is the controller's database. A termination that was killed or used its whole grace period
+    does not count: its program or hook may never end, and the auto-fix guard would then lengthen
+    the grace period at every rollout. Raise `LameduckError` if the database cannot be read.
     """
     found = {}
     with Store(db, writable=False) as store, store.translating_errors():

@@ -131,8 +131,9 @@ class RelatedCache:
     async def run(self) -> None:
         """Watch Services, workloads and the other kinds that affect a pod's fixes, until cancelled.
 
-        A kind whose CRD is installed later is watched from then on. Raise `LameduckError` if
-        Services cannot be watched. If another kind cannot be, pods are fixed without it.
+        A kind whose CRD is installed later is watched from then on. If Services cannot be watched,
+        raise an `ExceptionGroup` with a `LameduckError`. If another kind cannot be, pods are fixed
+        without it.
         """
         async with asyncio.TaskGroup() as group:
             while True:

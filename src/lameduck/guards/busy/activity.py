@@ -36,7 +36,7 @@ class Activity(StrEnum):
     """Whether a pod is in a job, as judged from its recent probes together."""
 
     BUSY = "busy"
-    """The pod said that it is busy, and has not said otherwise since."""
+    """The pod was found or presumed busy, and its job is not known to have ended."""
     IDLE = "idle"
     """The pod has no job and takes none."""
     BETWEEN_JOBS = "between-jobs"

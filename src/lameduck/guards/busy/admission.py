@@ -1,6 +1,7 @@
 """Answer the API server's admission request for a pod's delete or eviction.
 
-Each refusal is due to a hold, which is a delay recorded on a pod, and so has a deadline.
+A refusal for a pod's job is recorded on the pod as a hold, which has a deadline. A request may also
+be refused because of another pod's hold, a PodDisruptionBudget with no room, or a failure.
 """
 
 import contextlib
@@ -43,7 +44,12 @@ class AdmissionHandler:
         self._failures: dict[PodKey, tuple[float, float]] = {}
 
     async def answer(self, removal: Removal) -> AdmissionResponse:
-        """Allow or refuse a delete or an eviction, after recording any delay of it on the pod."""
+        """Allow or refuse a delete or an eviction.
+
+        A request that is refused for the pod's own job is stored in its hold. One that is refused
+        because of another pod or a PodDisruptionBudget is not. A `LameduckError` is not raised, but
+        leads to `answer_after_failure`.
+        """
         cluster = self._context.cluster
         # The controller deletes a pod that it has just found idle, or whose node is going.
         is_own_delete = removal.kind is RemovalKind.DELETE and removal.user == cluster.own_user
@@ -62,7 +68,8 @@ class AdmissionHandler:
         A guarded pod's removal is refused at first, so that a brief failure interrupts no job. It
         is allowed once the pod's hold has expired, so that a lasting failure does not block it for
         ever. If the pod has no hold, the removal is allowed once the failures have lasted as long
-        as the `unknown_hold` or `max_hold` setting, whichever is shorter.
+        as the `unknown_hold` or `max_hold` setting, whichever is shorter. It is always allowed in a
+        dry run, or if a user has released the pod.
         """
         context, now = self._context, self._context.now()
         context.guard.recorder.log_error(f"pod {removal.namespace}/{removal.name}: {problem}")

@@ -59,8 +59,9 @@ def kind_of_delete(user: str, pod: Pod, *, sets_propagation: bool) -> RemovalKin
     """Return OWNER if a pod's ReplicaSet or StatefulSet is deleting it, and otherwise DELETE.
 
     Return None if the delete must never be held, since it comes from a kubelet, the control plane
-    of EKS or AKS, or one of Kubernetes' other controllers. `sets_propagation` is whether the delete
-    has a propagationPolicy.
+    of EKS or AKS, or a part of Kubernetes in `MUST_PASS`, such as the scheduler. Where all
+    controllers share the name `CONTROLLER_MANAGER`, only an owner's delete is held.
+    `sets_propagation` is whether the delete has a propagationPolicy.
     """
     if user == CONTROLLER_MANAGER:
         # The garbage collector and the namespace controller send a propagationPolicy. Before they

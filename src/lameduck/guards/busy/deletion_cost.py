@@ -31,8 +31,9 @@ MetadataPatch = dict[str, dict[str, str | None]]
 def metadata_patch(pod: Meta, hold: Hold | None, label: StateLabel | None = None) -> MetadataPatch:
     """Return the patch of the labels and annotations that the busy-pods guard keeps on a pod.
 
-    `hold`, the record of the pod's delayed removal, is stored in the annotation `lameduck/hold`.
-    None removes that annotation. The patch is empty if nothing needs to change.
+    `hold`, the record of the pod's delayed removal, is stored in the annotation `lameduck/hold`,
+    and its `retirement` in `lameduck/retired`. None removes both. The patch is empty if nothing
+    needs to change.
 
     While the hold is in force, the label `lameduck/state` is `held`, or `free` once the pod may go.
     Otherwise the label is `label`, such as `busy`. If `label` is None too, the label is `lapsed` on

@@ -95,8 +95,10 @@ class HoldReconciler:
     async def reconcile(self, pod: WorkerPod, config: BusyProbeConfig, hold: Hold) -> None:
         """Advance a pod's hold by one step.
 
-        This drops the removal requests that no longer apply, probes the pod, and removes the pod if
-        it may now go.
+        This drops the removal requests that no longer apply, or else probes the pod and keeps it
+        from taking jobs. Once the pod may go, it is removed, unless that is left to the caller that
+        asked. If it is still there a minute later, its requests are dropped, unless that caller is
+        expected back.
         """
         context, began = self._context, self._context.now()
         if abs(began - hold.since) < _ADMISSION_TAKES or not context.signer.has_key:
@@ -177,7 +179,8 @@ class HoldReconciler:
         """Ask the pod never to take another job, and return the updated pod and hold.
 
         Nothing is sent if the pod has no endpoint for this request, is not running, has changed
-        since it was read, or has already been asked.
+        since it was read, or has already been asked. A request that fails is reported in a Warning
+        Event, and the next call sends it again only if it certainly had no effect.
         """
         # The request is recorded in the hold before it is sent, since some programs take a second
         # request to mean "stop now".
@@ -224,7 +227,8 @@ class HoldReconciler:
     async def observe(self, pod: WorkerPod, config: BusyProbeConfig, hold: Hold) -> Hold:
         """Ask the pod whether it is busy, and tell it to take no new job for now.
 
-        Return `hold`, the record of the pod's delayed removal, updated with the answer.
+        Return `hold`, the record of the pod's delayed removal, updated with the answer. The result
+        is not stored.
         """
         await self._monitor.probe(pod, config, pause=True)
         has_restarted = hold.retired_at_restart != pod.restarts

@@ -98,7 +98,8 @@ class HoldMachine:
         The request replaces any earlier one of the same `kind`. `max_hold` is the longest delay
         that the pod itself asks for, in seconds, which the guard's own setting caps. `silent_since`
         is when the pod stopped answering probes, if it has. A new hold records the pod's `uid` and
-        its count of `restarts`.
+        its count of `restarts`. A lapsed hold starts again with only the time that it had left,
+        unless the pod has been idle since.
         """
         now = request.at
         state = hold.state if hold else HoldState.WORKING

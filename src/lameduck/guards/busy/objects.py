@@ -53,7 +53,7 @@ class WorkerPod(Pod, frozen=True):
 
     @property
     def may_be_at_work(self) -> bool:
-        """Whether a container of the pod might be running.
+        """Whether one of the pod's main containers, as opposed to its sidecars, might be running.
 
         One that is reported as starting counts, since a pod's status lags behind its containers.
         """

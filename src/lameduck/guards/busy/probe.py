@@ -48,7 +48,8 @@ class _WorkerReply(Struct):
 class HttpProber:
     """Asks pods over HTTP whether they are busy, or to take no new jobs for now or for good.
 
-    Loopback addresses are refused unless `allows_loopback` is set.
+    It works only inside `async with`. Loopback addresses are refused unless `allows_loopback` is
+    set.
     """
 
     def __init__(self, *, allows_loopback: bool = False) -> None:
@@ -94,7 +95,11 @@ class HttpProber:
             return ProbeResult(Busyness.UNKNOWN, error.message)
 
     async def retire(self, pod: WorkerPod, endpoint: HttpEndpoint) -> None:
-        """Send a pod the POST request after which it never takes another job."""
+        """Send a pod the POST request after which it never takes another job.
+
+        Raise `NotDeliveredError` if it certainly had no effect, and another `LameduckError` if it
+        failed but may have had one.
+        """
         await self._call("POST", pod, endpoint, _LONGEST_EXPOSITION)
 
     async def _pause(self, pod: WorkerPod, endpoint: HttpEndpoint) -> ProbeResult:

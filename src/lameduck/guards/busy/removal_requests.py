@@ -179,8 +179,8 @@ def sibling_already_requested(
     """Return another pod of `pod`'s workload that the sender of `request` is waiting to remove.
 
     Some clients try a different pod whenever a delete or an eviction is refused, so lameduck lets
-    them wait for only one pod at a time. Return None if the sender is not such a client, or is
-    waiting for no other pod.
+    them wait for only one pod at a time. That pod still counts for 10 s after it has gone. Return
+    None if the sender is not such a client, or is waiting for no other pod.
 
     Pass `is_stored` if `request` is already recorded on `pod`. Pods whose removal was delayed later
     than `pod`'s are then ignored.

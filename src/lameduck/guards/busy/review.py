@@ -37,7 +37,7 @@ class Removal(Struct, frozen=True):
     resource_version: str = ""
     """The version of the pod that a delete is for. It is empty for an eviction."""
     grace: int | None = None
-    """The grace period in the request, or None if it has none."""
+    """The grace period in the request, or None. A delete that gave none has the pod's own."""
     is_dry: bool = False
     sets_propagation: bool = False
     """Whether the request has a `propagationPolicy`, as kubectl's deletes do."""

@@ -43,8 +43,10 @@ class Change(Struct, frozen=True):
 def change_in(request: AdmissionRequest) -> Change | None:
     """Return the change that a request makes, or None if the policy guard ignores the request.
 
-    It ignores a delete, a subresource, an object that is being deleted or that has a controller,
-    and an update that only scales, pauses or suspends, or that leaves the spec as it was.
+    The guard looks only at the creation or update of a workload, a Service or a
+    PodDisruptionBudget. It ignores a subresource, an object that is being deleted or that has a
+    controller, and an update that only scales, pauses or suspends, or that leaves the spec as it
+    was.
     """
     resource = _REVIEWED.get(request.kind.kind)
     if not resource or request.sub_resource or request.operation not in ("CREATE", "UPDATE"):

@@ -80,7 +80,8 @@ def findings_of(
     """Return the findings in a created or updated object, and the new ones it causes in `related`.
 
     `related` are the objects around it, such as a workload's Services. Only errors and warnings are
-    returned, less those that the auto-fix guard will fix when the pods are created.
+    returned. Those that the auto-fix guard will fix are left out, and so are those about a missing
+    workload or PodDisruptionBudget, which the same apply may create next.
     """
     objects = [_as_written(change), *related]
     results = run_rules(replace(runner, describe=lambda workload: workload), objects)

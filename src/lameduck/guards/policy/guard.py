@@ -67,7 +67,7 @@ class PolicyGuard:
 
     @property
     def guarded_namespaces(self) -> Sequence[str]:
-        """The sorted names of the namespaces that have the label `lameduck/policy`."""
+        """The sorted names of the namespaces that have opted in and that the guard may act in."""
         return self._namespaces.names
 
     async def run(self) -> None:
@@ -83,8 +83,9 @@ class PolicyGuard:
     async def admit(self, request: AdmissionRequest) -> AdmissionResponse:
         """Answer the creation or update of an object with the findings of `check`, as warnings.
 
-        Refuse a workload that adds an error to its pod template, if its namespace has the label
-        `lameduck/policy: enforce` and the guard is not in a dry run.
+        In a namespace with the label `lameduck/policy: enforce`, refuse a workload for the errors
+        that `new_errors` finds, unless the change may be a rollback or the guard is in a dry run.
+        Raise `LameduckError` if the API server refuses a read that is needed.
         """
         if not self._namespaces.may_guard(request.namespace) or not (change := change_in(request)):
             return AdmissionResponse()

@@ -51,9 +51,9 @@ def warnings_for(about: ObjectRef, notices: Sequence[str], faults: Sequence[Faul
 
 
 def refusal_for(about: ObjectRef, errors: Sequence[Fault], *, obeys_annotations: bool) -> str:
-    """Return the message that refuses a workload for these errors, with how to fix each.
+    """Return the message that refuses a workload for these errors, with cures for the first ten.
 
-    It ends with how to have the errors ignored: by the annotation `lameduck/ignore` if
+    It also says how to have the errors ignored: by the annotation `lameduck/ignore` if
     `obeys_annotations` is set, and otherwise in the values of lameduck's Helm chart.
     """
     parts = [

@@ -33,13 +33,14 @@ _ErrorKey = tuple[str, str | None]
 def new_errors(change: Change, faults: Sequence[Fault], runner: RuleRunner) -> list[Fault]:
     """Return the errors among `faults` that a create or an update adds to a pod template.
 
-    A rollback must never be refused, so the result is empty if the change might be a rollback and
-    there is no revision history to check. That covers a restore by Velero, and an update of a
-    CronJob, a ReplicaSet, or a workload that keeps no revisions.
+    An error counts only if the workload has it with no other object in view. It does not count in a
+    container from which the same update removes another error, or if it is about the length of a
+    hook that uses a ConfigMap or a Secret. A bare Pod may ignore its stop signal, since CI agents
+    often run `sleep`.
 
-    It is also empty for a Pod that is made for debugging. For any other bare Pod, the error that it
-    ignores its stop signal is left out, since CI agents often run `sleep`. So is an error about a
-    hook's length, if a ConfigMap or a Secret has a say in what that hook does.
+    The result is empty for a Pod that is made for debugging, and for a possible rollback with no
+    revision history to check: a restore by Velero, or an update of a CronJob, a ReplicaSet or a
+    workload that keeps no revisions. `may_be_a_rollback` checks the history of any other.
     """
     errors = [e for e in faults if e.level is Severity.ERROR and e.manifest.ref == change.ref]
     if change.ref.kind == "Pod":

@@ -108,10 +108,12 @@ class NamespaceReader:
     async def related_to(self, change: Change) -> list[Json]:
         """Return the other objects that the rules need to judge a created or updated object.
 
-        For a workload, they are its Services, Ingresses and other routes, ServiceMonitors,
-        PodMonitors, PodDisruptionBudgets (PDBs), autoscalers and PersistentVolumeClaims, and the
-        other workloads under its PDBs. For a Service or a PDB, they are the workloads that it
-        selects, and the same objects for each of those.
+        For a workload, they are its Services, Ingresses and other routes, PodDisruptionBudgets
+        (PDBs), autoscalers and PersistentVolumeClaims, and the other workloads under its PDBs. If
+        it has a Service, all the namespace's ServiceMonitors and PodMonitors are included.
+
+        For a Service or a PDB, they are the Deployments, StatefulSets, DaemonSets and Rollouts that
+        it selects, and the same objects for each of those.
         """
         namespace, new = change.ref.namespace, change.new
         workloads = [new] if change.is_of_a_workload else await self._selected_by(namespace, [new])

@@ -32,11 +32,12 @@ def _pattern_for(part: str) -> str:
 
 
 def without_values(fault: Fault) -> Fault:
-    """Return the fault with `$NAME` in place of any environment variable's value in its text.
+    """Return the fault with `$NAME` in place of the values of variables that its pod refers to.
 
     A fault's message or cure can quote such a value, such as the program that `sh -c "$NAME"` runs,
-    and admission warnings end up in CI logs. Only the variables that a command or a hook uses,
-    directly or through another variable, are hidden.
+    and admission warnings end up in CI logs. A variable is hidden only if a command, a hook or
+    another variable names it with `$`. A word of its value stays if it has under four characters,
+    or is also written out in the command or a hook.
     """
     spec = pod_template_of(fault.manifest.data).get("spec") or {}
     names: dict[str, str] = {}

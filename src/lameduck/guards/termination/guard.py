@@ -30,7 +30,8 @@ class TerminationGuard:
     """Drains a node when its cloud announces a termination or maintenance of its instance.
 
     `source` delivers the cloud's announcements. `unreachable_timeout` is the seconds for which a
-    drain waits for the pods of an unreachable node.
+    drain waits for the pods of an unreachable node. In a dry run, the guard only records Events,
+    and deletes no message.
     """
 
     def __init__(

@@ -86,7 +86,8 @@ class LeaseStore:
     def termination(self, uid: str) -> TerminationLease | None:
         """Return the cached Lease with this UID, with the instance termination notices in it.
 
-        Return None if there is no such Lease, or if it is not labelled with a cloud instance.
+        Return None if there is no such Lease, or if it is not labelled with a cloud instance. If
+        its annotation cannot be decoded, the result has no notices and an empty `node`.
         """
         lease = self.informer.objects.get(uid)
         if not lease or not (instance := lease.metadata.labels.get(self._instance_label)):

@@ -129,7 +129,7 @@ class ScheduledMaintenance(Struct, frozen=True):
 
 
 MessageContent = InstanceTermination | ScheduledMaintenance | MessageResult
-"""What a source finds in a message. A `MessageResult` means that there is nothing to drain."""
+"""What a source finds in a message. A `MessageResult` means that there is nothing to drain now."""
 
 
 class Acknowledgement(Enum):
@@ -160,7 +160,7 @@ class NoticeSource(Protocol):
     async def read(self, message: QueueMessage) -> MessageContent:
         """Return the termination or maintenance that a message announces for this cluster's nodes.
 
-        If it needs no drain, return a `MessageResult` that says why.
+        If it needs no drain or cannot be handled yet, return a `MessageResult` that says why.
         """
 
     async def acknowledge(self, message: QueueMessage, how: Acknowledgement) -> None:
@@ -175,7 +175,8 @@ class NoticeSource(Protocol):
     async def complete(self, hook: TerminationHook, *, abandons: bool = False) -> None:
         """Tell the cloud to go on terminating an instance, or with `abandons` to keep the instance.
 
-        Raise `HookEndedError` if the cloud's lifecycle hook is no longer waiting for this answer.
+        The cloud keeps it only if the notice's `retains` is set. Raise `HookEndedError` if the
+        cloud's lifecycle hook is no longer waiting for this answer.
         """
 
     async def is_in_service(self, instance: str) -> bool:

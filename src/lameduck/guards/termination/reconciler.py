@@ -177,7 +177,9 @@ class TerminationDrain:
     async def run(self) -> None:
         """Drain the node, record the outcome as an Event, and answer the cloud's lifecycle hooks.
 
-        If pods remain at the deadline and the cloud can keep the instance, it is asked to keep it.
+        The cloud is told to go ahead once the pods are gone, or if the node is unreachable or has
+        stopped. If pods remain at the deadline, it is asked to keep the instance if every notice
+        `retains`, and otherwise the hooks are left to expire.
         """
         node, id_, record = self._node, self._first.id, self._guard.record_event
         record(node, "DrainStarted", "Draining the node before its instance shuts down.", id_)

@@ -43,7 +43,8 @@ class AutoScalingGroup(Struct, frozen=True):
 def connect(queue_url: str) -> tuple["SQSClient", "AutoScalingGroups"]:
     """Return clients of SQS and Auto Scaling, for the region that a queue's URL names.
 
-    If it names none, boto3's default region is used.
+    If it names none, boto3's default region is used. Raise `LameduckError` if there is no default
+    either, or if boto3's configuration is invalid.
     """
     named = _REGION.search(queue_url)
 
@@ -97,7 +98,10 @@ class AutoScalingGroups:
         return [e["LifecycleHookName"] for e in hooks if e["LifecycleTransition"] == TERMINATING]
 
     async def timeouts_of(self, hook: LifecycleHook) -> tuple[float, float]:
-        """Return a lifecycle hook's heartbeat timeout and global timeout, in seconds."""
+        """Return a lifecycle hook's heartbeat timeout and global timeout, in seconds.
+
+        Raise `HookEndedError` if the hook has been deleted.
+        """
         describe, group = self.client.describe_lifecycle_hooks, hook.group
         answer = await call_aws(
             describe, AutoScalingGroupName=group, LifecycleHookNames=[hook.name]
@@ -121,7 +125,10 @@ class AutoScalingGroups:
 
 
 async def call_aws(method: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Call a boto3 method in a thread, and raise any failure as a `LameduckError`."""
+    """Call a boto3 method in a thread, and raise any failure as a `LameduckError`.
+
+    That is a `HookEndedError` if AWS says that the lifecycle action is no longer active.
+    """
     try:
         return await in_thread(partial(method, *args, **kwargs))
     except ClientError as error:

@@ -26,8 +26,8 @@ _CURE = (
 class AwsGuard(TerminationGuard):
     """Drains nodes whose instances AWS is about to stop or terminate.
 
-    It warns if the nodes' Auto Scaling groups have termination lifecycle hooks and lameduck is
-    configured to answer none of them.
+    Unless `settings.without_hooks` is set, it warns if the nodes' Auto Scaling groups have
+    termination lifecycle hooks and lameduck is configured to answer none of them.
     """
 
     def __init__(self, guard: GuardContext, settings: AwsSettings) -> None:
@@ -41,7 +41,7 @@ class AwsGuard(TerminationGuard):
         """The values of the Prometheus gauges about AWS instance terminations, by metric name.
 
         One is `aws_unanswered_hooks`, which counts the termination lifecycle hooks of the nodes'
-        Auto Scaling groups. It is 0 if lameduck is configured to answer any of those hooks.
+        Auto Scaling groups. It is 0 if lameduck answers any of them, or `without_hooks` is set.
         """
         return super().gauges | {"aws_unanswered_hooks": self._unanswered_hooks}
 

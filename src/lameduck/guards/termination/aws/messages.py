@@ -102,7 +102,8 @@ def read_message(body: str, sent_at: float) -> AwsEvent:
     """Return the AWS event in an SQS message's body, or a `MessageResult` if no drain is needed.
 
     `sent_at`, the Unix time at which the message was sent, replaces an event's own time if that is
-    missing or later. It raises `UnreadableMessageError` if the body is not an AWS event.
+    missing or later. Raise `UnreadableMessageError` if the body is not an AWS event, or if a field
+    that is needed is missing or malformed.
     """
     data = _object_in(body)
     if isinstance(data.get("Message"), str):
@@ -181,7 +182,7 @@ def _health_time(value: object) -> float | None:
     """Read a time in AWS Health's form, `Sat, 05 Jun 2027 15:10:09 GMT`, or in ISO 8601."""
     for parse in (parsedate_to_datetime, datetime.fromisoformat):
         with contextlib.suppress(ValueError, OverflowError):
-            moment = parse(str(value))
+            moment = parse(str(value)).replace(microsecond=0)
             return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).timestamp()
     return None
 

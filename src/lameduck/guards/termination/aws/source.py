@@ -67,9 +67,11 @@ class AwsNoticeSource:
     async def read(self, message: notices.QueueMessage) -> MessageContent:
         """Return the termination or maintenance that an SQS message announces.
 
-        If it needs no drain, return a `MessageResult` that says why. A lifecycle hook's event is
-        first confirmed with Auto Scaling. If its instance belongs to this cluster but has no Node,
-        the hook is completed at once, except in a dry run.
+        If it needs no drain or cannot be handled yet, return a `MessageResult` that says why.
+
+        Outside a dry run, reading a lifecycle hook's event also acts on the hook. If the instance
+        has a Node, the hook gets a heartbeat. If the instance belongs to this cluster and certainly
+        has no Node, the hook is completed.
         """
         try:
             return await self._content_of(messages.read_message(message.body, message.sent_at))
