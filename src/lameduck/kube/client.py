@@ -5,6 +5,7 @@ import contextlib
 import math
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import Any, Self, TypeVar
+from urllib.parse import urlsplit
 
 import aiohttp
 import msgspec
@@ -64,6 +65,8 @@ class Client:
     async def __aenter__(self) -> Self:
         try:
             proxy = self.target.server.proxy_url or proxy_from_environment(self.target.url)
+            hosts = [urlsplit(each).hostname for each in (self.target.url, proxy or "")]
+            _check_host_names(*hosts, self.target.server.tls_server_name)
             self._session, self._network_errors = open_session(proxy)
         except ValueError:
             raise LameduckError("the cluster's server or proxy is not a valid URL") from None
@@ -129,11 +132,12 @@ class Client:
         retries: bool = True,
         accept: str = "*/*",
     ) -> bytes:
-        """Make a request and return the body of its answer, or raise `ApiError` if it is refused.
+        """Make a request and return the body of its answer.
 
-        While an overloaded server answers with Retry-After, it waits and tries again up to ten
-        times, which can take minutes. A caller with a deadline wraps it in `asyncio.timeout`, or
-        passes `retries=False`.
+        Raise `ApiError` if it is refused, and `UnreachableError` if no answer comes. While an
+        overloaded server answers with Retry-After, it waits and tries again up to ten times, which
+        can take minutes. A caller with a deadline wraps it in `asyncio.timeout`, or passes
+        `retries=False`.
         """
         timeout = self.target.choice.request_timeout
         if timeout:
@@ -155,7 +159,9 @@ class Client:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         """Send a request, such as a watch, and yield the response for reading as a stream.
 
-        Reading fails if the server sends nothing for `silence` seconds. None sets no limit.
+        Reading fails if the server sends nothing for `silence` seconds. None sets no limit. Any
+        `OSError` or `TimeoutError` in the block, even the caller's own, becomes an
+        `UnreachableError`.
         """
         async with self._request(method, path, parameters, silence) as (response, limit):
             limit.reschedule(None)
@@ -272,7 +278,8 @@ async def retry_on_conflict(
     """Read the object at `path` and merge-patch it, starting again if it changed in between.
 
     `patch_for` is given the object and returns the patch. Return True once the object is patched,
-    or False if it does not exist or `patch_for` returns no patch. Modelled on client-go:
+    or False if it does not exist or `patch_for` returns no patch. The twentieth conflict is raised
+    as an `ApiError`. Modelled on client-go:
     https://github.com/kubernetes/kubernetes/blob/v1.31.0/staging/src/k8s.io/client-go/util/retry/util.go
     """
     for tries_left in reversed(range(_MOST_CONFLICTS)):
@@ -287,6 +294,15 @@ async def retry_on_conflict(
             if error.code not in (404, 409) or not tries_left:
                 raise
     return False
+
+
+def _check_host_names(*names: str | None) -> None:
+    """Refuse a name such as `a..b`, for which a connection would raise no network error."""
+    for name in filter(None, names):
+        try:
+            name.encode("idna")
+        except UnicodeError:
+            raise LameduckError(f"{name!r} is not a valid host name") from None
 
 
 def _time_left(limit: asyncio.Timeout) -> float:

@@ -153,7 +153,9 @@ class Target(Struct, frozen=True):
 def target_of(choice: ConfigOverrides) -> Target:
     """Return the cluster, user and namespace that the flags and the kubeconfig files select.
 
-    In a pod with no kubeconfig, return the pod's own cluster and service account.
+    If they select no context and this is a pod, return the pod's own cluster and service account.
+    Raise `LameduckError` if there is no cluster to use, or if a kubeconfig is unreadable or
+    malformed.
     """
     files = _files(choice)
     merged: dict[str, dict[str, Any]] = {section: {} for section in _SECTIONS}

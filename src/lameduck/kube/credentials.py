@@ -74,7 +74,7 @@ class Credentials:
         until = time.time() + _REREAD_FILES_AFTER
         if user.exec and not (token or key or user.username):
             issued = await run_plugin(user.exec, self._target.server, self._target.choice.kuberc)
-            token = issued.token
+            token = _checked(issued.token)
             expiry = issued.expiration_timestamp
             until = expiry.timestamp() - _RENEW_EARLY_BY if expiry else math.inf
             certificate, key = issued.client_certificate_data, issued.client_key_data
@@ -90,8 +90,12 @@ def _token_of(user: AuthInfo) -> str:
     if provider := user.auth_provider:
         if provider.name != "oidc":
             raise LameduckError(f"the {provider.name} auth-provider is gone; use an exec plugin")
-        return provider.config.get("id-token", "")
-    token = (_content("token", "", user.token_file) or user.token).strip()
+        return _checked(provider.config.get("id-token", ""))
+    return _checked(_content("token", "", user.token_file) or user.token)
+
+
+def _checked(token: str) -> str:
+    token = token.strip()
     if not (token.isascii() and token.isprintable()):
         raise LameduckError("the kubeconfig's token holds characters that no token has")
     return token

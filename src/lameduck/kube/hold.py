@@ -218,6 +218,7 @@ class Hold(Struct, frozen=True, omit_defaults=True):
         """Return a phrase that says who wants the pod removed, and when the delay began.
 
         The phrase follows the words "The pod is held", as in "against a delete by alice, since...".
+        It is true only of a hold that is in force.
         """
         words = {
             RemovalKind.DELETE: "a delete by {}",

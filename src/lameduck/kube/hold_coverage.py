@@ -97,7 +97,8 @@ class Coverage:
     """Finds why the busy-pods guard would not delay the removal of a namespace's busy pods.
 
     Either the namespace lacks the guard's opt-in label, or the guard's admission webhook is
-    missing, failing or in a dry run. Answers are cached for the life of the instance.
+    missing, failing or in a dry run. Answers are cached for the life of the instance. What RBAC
+    forbids reading counts as sound, and `was_forbidden` is set if that was the webhooks.
     """
 
     def __init__(self, client: Client) -> None:

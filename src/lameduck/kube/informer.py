@@ -28,8 +28,11 @@ class Informer(Generic[T]):
     """A cache of the objects that one query selects, kept up to date inside `async with`.
 
     Any number of tasks may enter it. The first one starts the watch, and the last to leave ends it.
-    For a user who may list but not watch, it polls. Objects are decoded as the type `shape`, and
-    `on_change` is called after every update, including a failure of the watch.
+    Entering waits for the first list, and raises if that fails. Later failures are retried, and
+    only set `interruption`. For a user who may list but not watch, it polls.
+
+    Objects are decoded as the type `shape`, and `on_change` is called after every update, including
+    a failure of the watch.
     """
 
     def __init__(

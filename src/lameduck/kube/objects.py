@@ -210,7 +210,8 @@ class Pod(Object, frozen=True):
     def stop_requested_at(self) -> float | None:
         """The Unix time at which the pod's deletion was requested, or None if it has not been.
 
-        It is worked out as `deletionTimestamp` less the grace period.
+        It is worked out as `deletionTimestamp` less the grace period. The kubelet's final delete
+        rewrites both, so from Kubernetes 1.33 a pod that has stopped may give that later time.
         """
         deadline = self.metadata.deletion_timestamp
         grace = self.metadata.deletion_grace_period_seconds or 0
@@ -255,7 +256,10 @@ class Event(Object, frozen=True):
 
     @property
     def at(self) -> float:
-        """When the Event last occurred, in seconds since the epoch."""
+        """When the Event last occurred, in seconds since the epoch, or 0 if that is not given.
+
+        For an Event that counts its repeats in a `series`, it is the first occurrence.
+        """
         moment = self.last_timestamp or self.event_time or self.metadata.creation_timestamp
         return moment.timestamp() if moment else 0.0
 

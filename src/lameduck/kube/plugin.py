@@ -49,7 +49,8 @@ async def run_plugin(
     """Run a credential plugin if the kuberc allows it, and return the credentials it prints.
 
     `kuberc` is the path given with --kuberc, or None for kubectl's default. `server` is described
-    to a plugin that sets `provideClusterInfo`.
+    to a plugin that sets `provideClusterInfo`. Raise `LameduckError` if the plugin is forbidden,
+    fails, or takes over five minutes.
     """
     _refuse_if_forbidden(plugin.command, kuberc)
     name = f"the kubeconfig's credential plugin {Path(plugin.command).name}"
@@ -77,6 +78,8 @@ async def run_plugin(
     except OSError as error:
         message = f"{name} cannot be run: {error.strerror}"
         raise LameduckError(message, hint=plugin.install_hint) from None
+    except ValueError:
+        raise LameduckError(f"{name} cannot be run: its `args` or `env` is malformed") from None
     try:
         output, _ = await asyncio.wait_for(process.communicate(), _LONGEST_LOGIN)
     except TimeoutError:

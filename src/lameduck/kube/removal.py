@@ -11,6 +11,7 @@ from lameduck.kube.objects import Meta
 BY_A_PDB = "DisruptionBudget"
 """The reason in the Status cause when a PodDisruptionBudget refuses an eviction."""
 ALREADY_GONE = (404, 409)
+"""The codes of the `ApiError` for a pod that has gone, or whose name a new pod has taken."""
 
 
 async def evict(
@@ -26,8 +27,9 @@ async def evict(
 
     `grace` overrides the pod's own grace period, and `dry` asks for a server-side dry run. With
     `retries`, a temporary refusal by an overloaded API server is tried again, which can take
-    minutes. A PDB's refusal is never retried. `labels` go on the Eviction object, where a
-    webhook's `objectSelector` sees them.
+    minutes. A PDB's refusal is never retried. `labels` go on the Eviction object, where a webhook's
+    `objectSelector` sees them. A pod that has gone also raises `ApiError`, with a code in
+    `ALREADY_GONE`.
     """
     body = {
         "apiVersion": "policy/v1",
@@ -52,7 +54,8 @@ async def delete(
 
     With `if_unchanged`, the request fails with 409 if the pod has been written since it was read.
     `dry` asks for a server-side dry run. With `retries`, a temporary refusal by an overloaded API
-    server is tried again.
+    server is tried again. Raise `ApiError` if the request is refused, or with a code in
+    `ALREADY_GONE` if the pod has gone.
     """
     options = _options(pod, grace, dry)
     if if_unchanged:

@@ -32,7 +32,10 @@ class WatchEvent(Struct, Generic[T], gc=False):
     """The type is LISTED for an object of a listing, and otherwise ADDED, MODIFIED or DELETED."""
     object: T
     raw: Raw
-    """The object's JSON, as a view of a larger buffer, so a caller that keeps it must copy it."""
+    """The object's JSON, as a view of a larger buffer, so a caller that keeps it must copy it.
+
+    In a listing that comes from an informer's cache, it has only the fields that were decoded.
+    """
 
 
 class ListPhase(Enum):
@@ -94,8 +97,9 @@ def follow(
     and end of a listing and the start of the watch, and a `WatchInterruption` reports a failure
     that is being retried.
 
-    It reuses the watch of a shared informer if the client has one for the query. With
-    `skips_listing`, it opens its own watch and omits the objects that already exist.
+    It reuses the watch of a shared informer if the client has one for the query, and the objects
+    then have that informer's type in place of `shape`. With `skips_listing`, it opens its own watch
+    and omits the objects that already exist.
     """
     subscribe = SHARED_WATCHES.get(client, {}).get(query)
     if subscribe and not skips_listing:
