@@ -45,7 +45,10 @@ def explain_node_fault(reader: ClusterReader, node: Node) -> Explanation | None:
 
 
 async def explain_pdb_block(reader: ClusterReader, pod: Pod) -> Explanation | None:
-    """Explain why a PodDisruptionBudget would refuse the pod's eviction, or return None."""
+    """Explain why a PodDisruptionBudget would refuse the pod's eviction.
+
+    Return None if none would, or if RBAC forbids listing them.
+    """
     blocker = blocker_of(reader.client.target, pod, await reader.pdbs(pod.metadata.namespace))
     if not blocker:
         return None

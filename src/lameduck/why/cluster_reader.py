@@ -38,11 +38,11 @@ def ref_of(pod: Pod) -> ObjectRef:
 
 
 class ClusterReader:
-    """A cached reader of a cluster's objects for one run of `lameduck why`.
+    """A reader of a cluster's objects for one run of `lameduck why`, which caches most reads.
 
     If RBAC forbids a read, the objects count as absent, and a name for them such as `nodes` is
-    added to the set `self.forbidden`. Only the method `pods` raises in that case. `stuck_after` is
-    how many seconds past its deadline a deletion counts as stuck.
+    added to the set `self.forbidden`. Only the methods `pods` and `discover` raise in that case.
+    `stuck_after` is how many seconds past its deadline a deletion counts as stuck.
     """
 
     def __init__(self, client: Client, stuck_after: float = STUCK_AFTER) -> None:

@@ -62,7 +62,7 @@ class WhyReport(Struct, frozen=True):
 
     explanations: list[Explanation]
     unread: list[str]
-    """The names of what RBAC forbade reading, such as `nodes` or `pods outside shop`."""
+    """The names of what was forbidden or gave no answer, such as `nodes` or `pods outside shop`."""
 
 
 async def explain_pod(
@@ -71,7 +71,9 @@ async def explain_pod(
     """Explain the state of a pod in the current namespace, or how the pod ended if it is gone.
 
     Past stops are looked up in the local database `db`, and in the history kept by lameduck's
-    controller in the cluster. If `controller_namespace` is None, the controller is searched for.
+    controller in the cluster. If `controller_namespace` is None, the controller is searched for. A
+    pod that is neither there nor recorded gets the state `no-trace`. The pod's explanation comes
+    first, and one may follow that says that no node is schedulable.
     """
     client = reader.client
     ref = ObjectRef("Pod", client.target.namespace, name)
@@ -114,6 +116,7 @@ async def explain_object(reader: ClusterReader, resource: Resource, name: str) -
     """Explain what keeps a Namespace, PersistentVolume or PersistentVolumeClaim from going away.
 
     `resource` says which of these kinds `name` is. A claim is looked for in the current namespace.
+    Raise `LameduckError` if there is no such object.
     """
     namespace = reader.client.target.namespace
     raw = await reader.client.find(resource.path(namespace, name), Raw)
@@ -128,7 +131,8 @@ async def explain_node(reader: ClusterReader, name: str) -> WhyReport:
     """Explain a node's own state, and each pod on it that is Terminating or would delay a drain.
 
     A pod would delay a drain if a PDB refuses its eviction, or if lameduck's busy-pods guard is
-    keeping it until its job ends. Raise `LameduckError` if there is no such node.
+    keeping it until its job ends. The other pods' recent OOM kills are reported too. Raise
+    `LameduckError` if there is no such node, or if RBAC forbids reading it or its pods.
     """
     raw = await reader.client.find(resources.NODES.path(name=name), Raw)
     if raw is None:
@@ -152,7 +156,9 @@ async def explain_node(reader: ClusterReader, name: str) -> WhyReport:
         found.append(explain_finalizers(reader, ref, node.metadata, bytes(raw), lead, stuck=stuck))
     message = f"No pod on it is stopping{_no_pdb_refuses(reader, 'an')}."
     found = (found + delays) or [Explanation(ref, State.RUNNING, message)]
-    found = _each_once([*found, *filter(None, (explain_oom_kill(reader, each) for each in pods))])
+    explained = {each.object for each in found}
+    others = [each for each in pods if ref_of(each.pod) not in explained]
+    found += filter(None, (explain_oom_kill(reader, each) for each in others))
     if why_closed(node):
         found += await explain_no_schedulable_node(reader, await reader.nodes(), None)
     return WhyReport(found, sorted(reader.forbidden))
@@ -175,19 +181,20 @@ async def explain_all(reader: ClusterReader, namespace: str | None, labels: str)
     """Explain the pods in `namespace` that match the selector `labels` and are slow to go.
 
     These are the pods that lameduck's busy-pods guard is keeping until their jobs end, that a PDB
-    keeps on a cordoned node, or that are Terminating and either overdue, over 30 s into their stop,
-    or have a fault in their spec that may explain it. If `namespace` is None, this covers all
-    namespaces, and also the nodes that are unreachable or shutting down.
+    keeps on a node that is cordoned or being removed, or that are Terminating and either overdue,
+    over 30 s into their stop, or have a fault in their spec that may explain it. If `namespace` is
+    None, this covers all namespaces, and also the nodes that are unreachable or shutting down.
 
     It also reports recent OOM kills, and says so if no node is schedulable. Without `labels`, it
     covers the Namespaces, PersistentVolumeClaims and PersistentVolumes that have been Terminating
-    for over 30 s too.
+    for over 30 s too. Raise `LameduckError` if the pods cannot be listed, or if `namespace` does
+    not exist.
     """
     nodes = await reader.nodes()
-    cordoned = {node.metadata.name for node in nodes if node.spec.unschedulable}
+    drained = {node.metadata.name for node in nodes if node.is_being_drained}
     found = [] if namespace else [e for node in nodes if (e := explain_node_fault(reader, node))]
     async for live in reader.pods(Query(resources.PODS, namespace, labels)):
-        each = await _explain_delay(reader, live, is_drained=live.pod.spec.node_name in cordoned)
+        each = await _explain_delay(reader, live, is_drained=live.pod.spec.node_name in drained)
         if each and _is_worth_listing(
             each, reader.now - (live.pod.stop_requested_at or reader.now)
         ):

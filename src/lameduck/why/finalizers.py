@@ -1,7 +1,7 @@
 """Explain a deleted object that only its finalizers keep, and say who should remove each one.
 
-A command that removes a finalizer is the last resort. It is never given for one that guards data
-or a cloud resource, nor before the object is stuck.
+A command that removes a finalizer is the last resort. It is never given for one that is known to
+guard data or a cloud resource, nor before the object is stuck.
 """
 
 import json
@@ -54,9 +54,9 @@ def explain_finalizers(
     """Return the explanation for a deleted object that remains only because of its finalizers.
 
     Its message begins with the sentence `lead`, and its evidence says who probably added each
-    finalizer. If `stuck` is true, it also suggests a kubectl command to remove a finalizer, unless
-    the object has one that guards other objects, data or a cloud resource. `resource` is what
-    kubectl calls the object's type, if that is not its kind.
+    finalizer. If `stuck` is true, it also suggests a kubectl command to remove the first finalizer,
+    unless the object has one by which Kubernetes or a CSI driver guards other objects, data or a
+    load balancer. `resource` is what kubectl calls the object's type, if that is not its kind.
     """
     managed_fields = msgspec.json.decode(raw)["metadata"].get("managedFields", [])
     steps = []

@@ -28,7 +28,7 @@ class _OomKill(Struct, frozen=True):
 def explain_oom_kill(
     reader: ClusterReader, live: LivePod, *, at_any_age: bool = False
 ) -> Explanation | None:
-    """Explain a pod with a container that was OOM-killed, or return None if it has none.
+    """Explain a pod with a container whose latest exit was an OOM kill, or else return None.
 
     Only a kill in the last ten minutes counts, unless `at_any_age` is set.
     """

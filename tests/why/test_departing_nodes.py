@@ -1,0 +1,49 @@
+"""Nodes that are being removed, on a scripted API server."""
+
+import asyncio
+
+from aiohttp import web
+
+from lameduck.kube.client import Client
+from lameduck.kube.config import ConfigOverrides, target_of
+from lameduck.why.cluster_reader import ClusterReader
+from lameduck.why.explain import explain_all, explain_node
+from tests.support.api import page, serving
+
+
+def states(folder, explain, node, **others):
+    lists = {"nodes": [node], **others}
+
+    async def answer(request):
+        last = request.path.rpartition("/")[2]
+        return web.json_response(node) if last == "n1" else page(1, *lists.get(last, ()))
+
+    async def run():
+        async with (
+            serving(answer, folder) as file,
+            Client(target_of(ConfigOverrides(file))) as client,
+        ):
+            return await explain(ClusterReader(client))
+
+    return [each.state for each in asyncio.run(run()).explanations]
+
+
+def test_an_unreachable_node_s_finalizer_is_explained_too(tmp_path):
+    deleted = {"deletionTimestamp": "2020-01-01T00:00:00Z", "finalizers": ["example.com/machine"]}
+    status = {"conditions": [{"type": "Ready", "status": "Unknown"}]}
+    node = {"metadata": {"name": "n1", **deleted}, "status": status}
+    found = states(tmp_path, lambda reader: explain_node(reader, "n1"), node)
+    assert found[:2] == ["node-unreachable", "finalizer"]
+
+
+def test_a_pdb_counts_on_a_node_that_karpenter_drains_without_a_cordon(tmp_path):
+    taint = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
+    node = {"metadata": {"name": "n1"}, "spec": {"taints": [taint]}}
+    metadata = {"name": "web", "namespace": "shop"}
+    status = {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}
+    pod = {"metadata": metadata, "spec": {"nodeName": "n1"}, "status": status}
+    counts = {"currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1}
+    pdb = {"metadata": metadata, "spec": {"selector": {}, "minAvailable": 1}, "status": counts}
+    objects = {"pods": [pod], "poddisruptionbudgets": [pdb]}
+    found = states(tmp_path, lambda reader: explain_all(reader, None, ""), node, **objects)
+    assert "budget-blocks" in found
