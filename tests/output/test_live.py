@@ -12,6 +12,7 @@ from lameduck.drain.outcome import BrokenHold, BrokenPdb, Downtime, PodFate, Pod
 from lameduck.model.messages import Notice
 from lameduck.output.drain.progress import DrainProgress
 from lameduck.output.layout import LivePage, aligned
+from lameduck.output.terminal import Page
 
 HOSTILE = "[bold]x[/] :smile: \x1b]0;title\x07\x1b[2J"
 SPELLED_OUT = r"[bold]x[/] :smile: \x1b]0;title\x07\x1b[2J"
@@ -159,3 +160,10 @@ def test_a_drains_log_in_a_pipe(snapshot):
     ]
     drain(pipe := io.StringIO(), events)
     assert pipe.getvalue() == snapshot
+
+
+def test_text_after_a_label_wider_than_the_page_is_not_written_a_letter_a_line():
+    page = Page(stream := io.StringIO())
+    page.width = 40
+    page.wrapped("signal at 0s, drain unknown", lead=" " * 50)
+    assert stream.getvalue().split() == ["signal", "at", "0s,", "drain", "unknown"]

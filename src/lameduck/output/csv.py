@@ -8,7 +8,11 @@ from lameduck.output.terminal import printable
 
 
 def write_csv(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """Print the headings and the rows to standard output. None gives an empty cell."""
+    """Print the headings and the rows to standard output.
+
+    None gives an empty cell. In a row's text, control characters are escaped, and `'` is put before
+    what a spreadsheet would run as a formula.
+    """
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(headings)
     writer.writerows(map(_cell, row) for row in rows)

@@ -31,6 +31,7 @@ DEFAULT_LOG_LINES = 10
 _PIPED_WIDTH = 80
 _NARROWEST = 40
 _WIDEST = 100
+_LEAST_ROOM = 10
 _ROWS_PER_LOG_LINE = 3
 _COLOUR_CODES = re.compile(r"\x1b\[[0-9;]*m")
 _CODE_INDENT = "    "
@@ -127,9 +128,11 @@ class Page:
         """Write `text` after the label `lead`, wrapped to the width of the page.
 
         `style` and `lead_style` are their styles, such as "bold red". Further lines are indented by
-        `indent` columns, or by default as far as the label is wide. A word that is too long for a
-        line is split, unless `has_paths` is true, which keeps file paths whole so they can be
-        copied.
+        `indent` columns, or by default as far as the label is wide. If `text` is empty, not even
+        the label is written.
+
+        Text in backticks counts as one word. A word that is too long for a line is split, unless
+        `has_paths` is true, which keeps file paths whole so they can be copied.
         """
         hang = " " * (len(lead) if indent < 0 else indent)
         for number, line in enumerate(_wrap(text, self.width, len(lead), hang, has_paths)):
@@ -138,8 +141,8 @@ class Page:
     def with_code(self, text: str, *, lead: str = "  cure: ") -> None:
         """Write text that mixes prose and code after the label `lead`.
 
-        A line indented by four spaces is code, and is written as it is. The other lines are
-        wrapped.
+        A line indented by four spaces is code, and is not wrapped as the other lines are. The label
+        is written only if the first line is prose.
         """
         hang = " " * len(lead)
         for number, line in enumerate(text.split("\n")):
@@ -179,7 +182,7 @@ def _wrap(text: str, width: int, lead: int, hang: str, has_paths: bool) -> list[
     glued = _TO_BE_TYPED.sub(lambda found: found[0].replace(" ", _GLUE), printable(text))
     lines = textwrap.wrap(
         glued,
-        width,
+        max(width, lead + _LEAST_ROOM, len(hang) + _LEAST_ROOM),
         initial_indent=" " * lead,
         subsequent_indent=hang,
         break_on_hyphens=False,

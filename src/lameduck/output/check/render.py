@@ -17,8 +17,9 @@ class CheckPresentation(Struct, frozen=True):
     """How to print a check's report: the values of --format, --notes, --fail-on and --diff.
 
     `form` is "text", "json", "sarif", "github" or "junit". `notes` says whether to show findings of
-    severity `note`. `fail_on` is the lowest severity that fails a JUnit case, or None if none does.
-    With `only_diff`, the text format prints the fixes in place of the findings.
+    severity `note`, which JSON always has. `fail_on` is the lowest severity that fails a JUnit
+    case, or None if none does. With `only_diff`, the text format prints the fixes in place of the
+    findings.
     """
 
     form: str
@@ -31,7 +32,7 @@ def render(report: CheckReport, how: CheckPresentation) -> None:
     """Print a check's report to stdout, and any input that could not be checked to stderr.
 
     The closing totals go to stdout in the text format, but to stderr with --diff or any other
-    format.
+    format. They are left out if no workload was checked and nothing was left unrendered.
     """
     out = Page(sys.stdout)
     errors = Page(sys.stderr)

@@ -47,8 +47,8 @@ def print_record(
 ) -> None:
     """Print the record of one pod's termination, with its findings and logs.
 
-    An empty `time_format` leaves out the time. The advice for a rule is printed only once for each
-    workload, and `cures_shown` remembers between calls which advice has been printed.
+    An empty `time_format` leaves out the time. A rule's evidence and advice are printed only once
+    for each workload, and `cures_shown` remembers between calls which have been printed.
     """
     page.line(
         (f"{record.at.astimezone():{time_format}}  " if time_format else "", "dim"),

@@ -32,7 +32,8 @@ class KeptResults:
 class RehearsalPresentation:
     """Prints the reports of `lameduck rehearse`, as its `--format` and `--log-lines` ask.
 
-    `form` is "text", "json", "junit", "html", "github" or "markdown".
+    `form` is "text", "json", "junit", "html", "github" or "markdown". The "github" format prints
+    annotations, and also appends the report to the job's summary.
     """
 
     form: str

@@ -121,7 +121,7 @@ def print_proof(
 
     Each log is cut to its last `log_lines` lines. `before_is_shown` says that the first report was
     printed already, so it is left out. `glossary` remembers which terms have been explained, so
-    that each is explained only once.
+    that each is explained only once. `proof.failure` is not printed, so the caller must report it.
     """
     glossary = glossary or Glossary()
     if before_is_shown:
