@@ -137,8 +137,9 @@ class EventWriter:
     """Queues notifications and writes them as Events, counting repeats in an Event's `series`.
 
     `announce` is called with the notification and its count after this writer creates a Warning
-    Event, and at intervals while the Event repeats. `drop` is called with the reason whenever a
-    notification is discarded because the queue is full or its Event can never be written.
+    Event, and at most every 15 minutes while the Event repeats. Nothing is announced unless its
+    Event is written. `drop` is called with the reason for each notification that finds the queue
+    full, and once for each Event that can never be written.
     """
 
     def __init__(

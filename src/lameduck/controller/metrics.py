@@ -54,7 +54,8 @@ class Metrics:
     """The controller's Prometheus metrics.
 
     At most `most_workloads` workloads get series of their own, and the rest are counted together.
-    Half of those places are kept for workloads that have a problem.
+    Half of those places are kept for workloads that have a problem. A namespace's bare pods count
+    as one workload, `Pod/*`, and its Jobs as `Job/*`.
     """
 
     def __init__(self, most_workloads: int) -> None:
@@ -132,7 +133,8 @@ class Metrics:
         It is counted at the time when the pod's stop ended. Call this for each record that enters
         the database, in any order: this replica's own, those copied from other replicas, and those
         that were there at the start. `replaced` is the earlier record of the same stop, which was
-        counted already, or None if the stop is new.
+        counted already, or None if the stop is new. A stop that ended over a day ago changes only
+        the hourly counts.
         """
         if replaced:
             self._count_in_its_hour(replaced, -1, now)

@@ -18,7 +18,7 @@ _TICK, _LIST_NODES_EVERY = 0.2, 10.0
 
 
 class RoomCheck:
-    """Keeps checking whether any node could run a replacement for this replica."""
+    """Keeps checking whether cordons leave no node for a replacement of this replica."""
 
     def __init__(self, client: Client, pods: ReplicaPods) -> None:
         self._client, self._pods = client, pods
@@ -26,7 +26,11 @@ class RoomCheck:
         """Whether this is the last ready replica, on a cordoned node, with no node to move to."""
 
     async def run(self) -> None:
-        """Keep `is_stranded` up to date until cancelled. A node has one grace period to come."""
+        """Keep `is_stranded` up to date until cancelled.
+
+        It is set only after another replica has been unschedulable for this pod's grace period,
+        which gives a new node time to join.
+        """
         pods, crowded_at = self._pods, math.inf
         while True:
             now, own = time.monotonic(), pods.own

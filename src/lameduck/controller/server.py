@@ -51,7 +51,7 @@ class Health:
         """
         self.missing = missing
         is_ready = self._can_serve(webhooks, handover) if webhooks else not missing
-        self._reason = ""
+        self._reason = "waiting for its admission webhooks" if webhooks and not is_ready else ""
         if handover and not handover.has_caught_up:
             if not (webhooks and (handover.pods.is_alone or self.is_ready)):
                 self._reason = "still copying the other replicas' history"
@@ -74,9 +74,10 @@ class Health:
 
     @property
     def is_alive(self) -> bool:
-        """Whether the liveness probe passes, which it does until a watch is down for 15 minutes.
+        """Whether the liveness probe passes.
 
-        If any guard serves an admission webhook, only the watches of such guards count.
+        It fails once some watch has been down for 15 minutes. If any guards serve admission
+        webhooks, it fails only once none of those guards has been watching for that long.
         """
         return time.monotonic() < self._sound_at + _RESTART_HELPS_AFTER
 

@@ -75,7 +75,8 @@ class Webhook:
                     wait = answer.headers.get("Retry-After", "")
                     if answer.status < 500 and answer.status != 429:
                         break
-            except (aiohttp.ClientError, OSError) as error:
+            # A host name such as `a..b` raises UnicodeError.
+            except (aiohttp.ClientError, OSError, UnicodeError) as error:
                 failure = type(error).__name__
             if pause:
                 await asyncio.sleep(min(float(wait), _LONGEST_PAUSE) if wait.isdecimal() else pause)
