@@ -5,12 +5,15 @@ from collections import defaultdict
 from datetime import datetime, timedelta
 from types import SimpleNamespace
 
+import click
 import msgspec
 import pytest
 
 from lameduck.check.auto_fix.installed import InstalledAutoFix
-from lameduck.check.ignores import Ignore
+from lameduck.check.config import Config
+from lameduck.check.ignores import AnnotationPolicy, Ignore
 from lameduck.check.runner import RuleRunner
+from lameduck.cli.routing_options import routing_options
 from lameduck.controller.events import of_termination
 from lameduck.kube import resources
 from lameduck.kube.objects import Meta, Object
@@ -420,6 +423,39 @@ def test_the_config_file_s_ignores_apply():
     objects = service(), replica_set()
     for name, expected in (("Deployment/web", CLEAN), ("Deployment/api", TOO_SOON)):
         assert outcome(judged(stop_of(), *objects, ignores=(Ignore(CLOSED, name),))) == expected
+
+
+@pytest.mark.parametrize("holder", ["pod", "workload"])
+@pytest.mark.parametrize(
+    ("policy", "reason", "expected"),
+    [
+        ("allow", "", CLEAN),
+        ("require-reason", "Its clients retry", CLEAN),
+        ("require-reason", "", TOO_SOON),
+        ("refuse", "Its clients retry", TOO_SOON),
+    ],
+)
+def test_the_config_file_decides_whether_an_annotation_is_obeyed(holder, policy, reason, expected):
+    with click.Context(click.Command("watch")) as context:
+        context.meta["config"] = Config(options={"ignore_annotations": policy})
+        options = msgspec.structs.asdict(routing_options(5))
+    annotations = {"lameduck/ignore": CLOSED, "lameduck/ignore-reason": reason}
+    lines, owner = stop_of(), replica_set(annotations=annotations if holder == "workload" else ())
+    for pod in pods_in(lines) if holder == "pod" else ():
+        pod["metadata"]["annotations"] = annotations
+    record = judged(lines, service(), owner, **options)
+    assert outcome(record) == expected
+    assert all("lameduck/ignore" in " ".join(each["evidence"]) for each in record["findings"])
+
+
+def test_a_refused_annotation_does_not_hide_the_fault_in_the_spec_that_explains_a_kill():
+    command = {"command": ["sh", "-c", "echo go; gunicorn app:app; echo done"]}
+    lines = stop_of("tini-no-handler", container=command)
+    for pod in pods_in(lines):
+        pod["metadata"]["annotations"] = {"lameduck/ignore": "all"}
+    for policy in (AnnotationPolicy.ALLOW, AnnotationPolicy.REFUSE):
+        rules = [each["rule"] for each in judged(lines, annotation_policy=policy)["findings"]]
+        assert ("signal-swallowed" in rules) == (policy is AnnotationPolicy.REFUSE)
 
 
 def test_a_service_that_changes_or_is_missing_from_a_new_listing_is_forgotten():

@@ -1,12 +1,14 @@
 """Decide which findings the user has chosen to ignore, by annotation or in the config file."""
 
 import re
+from collections.abc import Iterable
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lameduck.manifests.excerpts import template_of
 from lameduck.manifests.fields import Field, Manifest, ShapeError
@@ -104,6 +106,22 @@ def ignore_annotations(inventory: "Inventory", manifest: Manifest) -> list[Ignor
         for each in (holder["metadata"]["annotations"] for holder in holders)
         if (rules := each[annotations.IGNORE]) and not rules.is_placeholder
     ]
+
+
+def unless_ignored(
+    fault: "Fault",
+    found: Iterable[IgnoreAnnotation],
+    policy: AnnotationPolicy,
+    ignores: Iterable[Ignore],
+) -> "Fault | None":
+    """Return the fault, or None if one of `ignores` or of the annotations in `found` hides it.
+
+    An annotation that `policy` does not obey hides nothing, and the fault's evidence says so.
+    """
+    refusals = [each.refusal(policy) for each in found if each.covers(fault)]
+    if None in refusals or any(ignore.covers(fault) for ignore in ignores):
+        return None
+    return replace(fault, evidence=(*fault.evidence, *filter(None, refusals[:1])))
 
 
 def _rules_in(field: Field) -> list[str]:

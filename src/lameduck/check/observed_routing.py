@@ -5,15 +5,16 @@ the spec and the time to the container's exit show together. Results are cached,
 alike.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from lameduck.check import rules
 from lameduck.check.fault import Fault, fault_in
-from lameduck.check.ignores import Ignore, ignore_annotations
+from lameduck.check.ignores import AnnotationPolicy, Ignore, ignore_annotations, unless_ignored
 from lameduck.manifests.fields import ShapeError
 from lameduck.manifests.loading import load_objects
 from lameduck.manifests.source import Origin
@@ -55,6 +56,7 @@ class StoppedPod(Struct, frozen=True):
     routing_delay: float
     """The seconds for which new connections keep arriving after a pod is told to stop."""
     ignores: tuple[Ignore, ...]
+    annotation_policy: AnnotationPolicy
     known: knowledge.Knowledge
     """This is lameduck's data on servers, images and kinds of node."""
 
@@ -90,7 +92,9 @@ def _workload_in(seen: StoppedPod) -> _StoppedWorkload:
     inventory = Inventory(manifests)
     platforms = tuple(each for each in seen.known.platforms if each.id in seen.platforms)
     cluster = ClusterFacts(platforms, seen.version, seen.routing_delay)
-    return _StoppedWorkload(Scope.of(inventory, cluster), inventory.templates_of(manifests[0])[0])
+    may_shorten = seen.annotation_policy is not AnnotationPolicy.REFUSE
+    scope = replace(Scope.of(inventory, cluster), annotation_may_shorten=may_shorten)
+    return _StoppedWorkload(scope, inventory.templates_of(manifests[0])[0])
 
 
 @lru_cache(maxsize=256)
@@ -110,7 +114,7 @@ def stopped_too_soon(seen: StoppedPod, lasted: tuple[ContainerLife, ...]) -> Fin
     ) -> Fault | None:
         ended = (each for each in workload.containers if each.name in by_name)
         workload.served = {e.name: served(e, workload.planned(e), by_name[e.name]) for e in ended}
-        return next(_faults(workload, seen.ignores), None)
+        return next(_faults(workload, seen), None)
 
     severity, fault = Severity.ERROR, first_fault(_served_at_most)
     if fault is None:
@@ -156,13 +160,13 @@ def _served_at_most(container: Container, planned: float | None, lasted: Contain
     return planned if closes_on_signal else max(planned, lasted.took - TIMESTAMP_PRECISION)
 
 
-def _faults(workload: Workload, ignores: Sequence[Ignore]) -> Iterator[Fault]:
+def _faults(workload: Workload, seen: StoppedPod) -> Iterator[Fault]:
     for rule in _RULES:
         for violation in rules.FOR_A_WORKLOAD[rule.id](workload):
             fault = fault_in(workload, rule, violation)
             counts = fault.level is not Severity.NOTE or _may_have_dns_clients(fault, workload)
-            if counts and not _is_ignored(fault, workload, ignores):
-                yield fault
+            if counts and (kept := _unless_ignored(fault, workload, seen)):
+                yield kept
 
 
 def _may_have_dns_clients(note: Fault, workload: Workload) -> bool:
@@ -176,14 +180,12 @@ def _may_have_dns_clients(note: Fault, workload: Workload) -> bool:
     )
 
 
-def _is_ignored(fault: Fault, workload: Workload, ignores: Sequence[Ignore]) -> bool:
+def _unless_ignored(fault: Fault, workload: Workload, seen: StoppedPod) -> Fault | None:
     try:
         annotations = ignore_annotations(workload.inventory, workload.manifest)
     except ShapeError:
         annotations = []  # One that names an unknown rule hides nothing.
-    return any(each.covers(fault) for each in annotations) or any(
-        each.covers(fault) for each in ignores
-    )
+    return unless_ignored(fault, annotations, seen.annotation_policy, seen.ignores)
 
 
 def has_clients(seen: StoppedPod) -> bool:
@@ -214,6 +216,7 @@ def routed_until_exit(seen: StoppedPod, cure: str) -> Finding | None:
         "connections until after it had exited. No preStop delay prevents that."
     )
     fault = Fault(workload.manifest.root, message, rule=rule, manifest=workload.manifest)
-    if _is_ignored(fault, workload, seen.ignores):
+    if not (kept := _unless_ignored(fault, workload, seen)):
         return None
-    return Finding(rule.id, Severity.ERROR, message, cure, workload.manifest.ref)
+    ref = workload.manifest.ref
+    return Finding(rule.id, Severity.ERROR, message, cure, ref, evidence=kept.evidence)

@@ -11,7 +11,7 @@ from lameduck.check import doubts, rules
 from lameduck.check.coverage import CheckCoverage
 from lameduck.check.dockerfile_faults import with_their_dockerfiles
 from lameduck.check.fault import Fault, fault_in
-from lameduck.check.ignores import AnnotationPolicy, Ignore, IgnoreAnnotation, ignore_annotations
+from lameduck.check.ignores import AnnotationPolicy, Ignore, ignore_annotations, unless_ignored
 from lameduck.check.ranking import Stake, stake_of
 from lameduck.forks import working_ahead
 from lameduck.manifests.excerpts import problem_of, template_of
@@ -110,7 +110,8 @@ class RuleRunner(Struct, frozen=True):
             )
         )
         for fault in faults:
-            if kept := self._unless_ignored(fault, annotated.get(fault.manifest, ())):
+            found = annotated.get(fault.manifest, ())
+            if kept := unless_ignored(fault, found, self.annotation_policy, self.ignores):
                 result.faults.append(kept)
             else:
                 result.ignored += 1
@@ -157,16 +158,6 @@ class RuleRunner(Struct, frozen=True):
                 else:
                     faults += self._faults_of_batch(batch, scope, result)
         return [*faults, *between_objects]
-
-    def _unless_ignored(
-        self, fault: Fault, annotations: Sequence[IgnoreAnnotation]
-    ) -> Fault | None:
-        """Return None if the fault is ignored, or else the fault, with why an annotation failed."""
-        policy = self.annotation_policy
-        refusals = [each.refusal(policy) for each in annotations if each.covers(fault)]
-        if None in refusals or any(ignore.covers(fault) for ignore in self.ignores):
-            return None
-        return replace(fault, evidence=(*fault.evidence, *filter(None, refusals[:1])))
 
     def _faults_of_batch(
         self, batch: Sequence[Manifest], scope: Scope, result: RuleResults

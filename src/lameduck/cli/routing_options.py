@@ -2,6 +2,7 @@
 
 import click
 
+from lameduck.check.ignores import AnnotationPolicy
 from lameduck.cli import params
 from lameduck.record.routing import RoutingOptions
 
@@ -21,7 +22,10 @@ def routing_options(delay: float) -> RoutingOptions:
 
     `delay` is the value of --routing-delay: the seconds for which new connections keep arriving
     after a pod is told to stop. The result also has the `ignore` entries of the current command's
-    config file, which name findings to hide.
+    config file, which name findings to hide, and its `ignore-annotations` setting.
     """
     config = click.get_current_context().meta.get("config")
-    return RoutingOptions(delay, config.ignores if config else ())
+    if not config:
+        return RoutingOptions(delay)
+    policy = config.options.get("ignore_annotations", AnnotationPolicy.ALLOW)
+    return RoutingOptions(delay, config.ignores, AnnotationPolicy(policy))

@@ -8,7 +8,7 @@ from msgspec import Struct
 from lameduck.kube.objects import ApiStruct, Meta, Object, PodSet
 from lameduck.kube.owners import workload_of
 from lameduck.kube.watching import DELETED, ListPhase, WatchEvent, WatchUpdate
-from lameduck.model.annotations import AUTO_FIX, IGNORE, OPTS_OUT, ROUTING_DELAY
+from lameduck.model.annotations import AUTO_FIX, IGNORE, IGNORE_REASON, OPTS_OUT, ROUTING_DELAY
 from lameduck.model.findings import ObjectRef
 from lameduck.model.stop import TIMESTAMP_PRECISION
 from lameduck.record.evidence import Evidence, OwnerScale
@@ -249,7 +249,8 @@ def _scale_of(owner: PodSet, desired: int | None) -> OwnerScale:
     values = (each.get(AUTO_FIX, "") for each in (annotations, owner.metadata.labels))
     has_opted_out = any(each.lower() in OPTS_OUT for each in values)
     ignore, delay = annotations.get(IGNORE, ""), annotations.get(ROUTING_DELAY, "")
-    return OwnerScale(0 if is_going else replicas, may_surge, ignore, delay, has_opted_out)
+    reason = annotations.get(IGNORE_REASON, "")
+    return OwnerScale(0 if is_going else replicas, may_surge, ignore, delay, has_opted_out, reason)
 
 
 def _scale_downs(

@@ -86,6 +86,8 @@ class OwnerScale(Struct, frozen=True, gc=False):
     """This is the workload's `lameduck/routing-delay` annotation."""
     has_opted_out: bool = False
     """Whether the owner has the label or annotation that turns the auto-fix guard off for it."""
+    ignore_reason: str = ""
+    """This is the workload's `lameduck/ignore-reason` annotation."""
 
 
 class EventTime(Struct, frozen=True, gc=False):

@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from lameduck.check.ignores import AnnotationPolicy
 from lameduck.kube.hold import StateLabel, why_a_job_may_be_cut
 from lameduck.kube.owners import workload_of
 from lameduck.model import messages, remedies
@@ -59,7 +60,11 @@ def judge(
         evidence = replace(evidence, eviction_grace=eviction_grace(evidence, stops))
         stops = container_stops(evidence, cause)
     routed = judge_routing(evidence, cause, stops, related, routing) if related else RoutingResult()
-    findings = (*_with_explanations(evidence, _symptoms(evidence, cause, stops)), *routed.findings)
+    symptoms = _symptoms(evidence, cause, stops)
+    findings = (
+        *_with_explanations(evidence, symptoms, routing.annotation_policy),
+        *routed.findings,
+    )
     reasons = tuple(dict.fromkeys((*_doubts(evidence, cause, stops), *routed.doubts)))
     starts = [start.at for each in stops if (start := evidence.start_for(each.spec.name))]
     times = [each.took for each in stops if each.took is not None]
@@ -211,7 +216,9 @@ def _finding(evidence: Evidence, rule: Rule, stop: ContainerStop | None, message
     return Finding(rule.id, rule.severity, message, rule.cure, workload, container)
 
 
-def _with_explanations(evidence: Evidence, symptoms: Iterable[Finding]) -> Iterator[Finding]:
+def _with_explanations(
+    evidence: Evidence, symptoms: Iterable[Finding], policy: AnnotationPolicy
+) -> Iterator[Finding]:
     """Yield each fault seen in a stop, followed by the faults in the pod's spec that explain it.
 
     A fault in the spec keeps the severity `error` only if the fault that it explains is an error
@@ -220,7 +227,9 @@ def _with_explanations(evidence: Evidence, symptoms: Iterable[Finding]) -> Itera
 
     def related(symptom: Finding, relation: Relation) -> list[Finding]:
         rules = causes_of(symptom.rule, relation)
-        found = findings_in_spec(evidence.pod.metadata, evidence.raw, rules) if rules else []
+        found = (
+            findings_in_spec(evidence.pod.metadata, evidence.raw, rules, policy) if rules else []
+        )
         return [each for each in found if each.container == symptom.container]
 
     for symptom in symptoms:

@@ -12,13 +12,14 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from lameduck.check.ignores import AnnotationPolicy
 from lameduck.check.runner import RuleRunner
 from lameduck.kube.objects import Meta
 from lameduck.kube.owners import workload_of
 from lameduck.manifests.loading import Manifests, load_objects
 from lameduck.manifests.source import Origin
 from lameduck.model import knowledge
-from lameduck.model.annotations import BUSY_GUARD, DRAIN_TIME, IGNORE, ROUTING_DELAY
+from lameduck.model.annotations import BUSY_GUARD, DRAIN_TIME, IGNORE, IGNORE_REASON, ROUTING_DELAY
 from lameduck.model.durations import duration_or_none
 from lameduck.model.findings import Finding
 from lameduck.workload.cluster import ClusterFacts
@@ -33,7 +34,7 @@ _CONTAINER_FIELDS = (
 )
 _POD_FIELDS_ON_CLIENTS = ("restartPolicy", "serviceAccountName", "subdomain")
 _PROBES = ("readinessProbe", "livenessProbe")
-_ANNOTATIONS = (IGNORE, DRAIN_TIME, ROUTING_DELAY, "prometheus.io/scrape")
+_ANNOTATIONS = (IGNORE, IGNORE_REASON, DRAIN_TIME, ROUTING_DELAY, "prometheus.io/scrape")
 
 
 class _WholePod(Struct):
@@ -79,13 +80,15 @@ def _pick(fields: Json, names: Iterable[str]) -> Json:
     return {name: fields[name] for name in names if name in fields}
 
 
-def findings_in_spec(meta: Meta, pod_json: bytes, rules: set[str]) -> list[Finding]:
+def findings_in_spec(
+    meta: Meta, pod_json: bytes, rules: set[str], policy: AnnotationPolicy = AnnotationPolicy.ALLOW
+) -> list[Finding]:
     """Return what the rules of `check` with the IDs in `rules` find in a live pod's spec.
 
     The rules see only the fields that bear on a stop, such as commands, hooks and the grace period,
-    and no other object. `lameduck/ignore` on the pod silences a rule, as in a manifest.
+    and no other object. `lameduck/ignore` on the pod silences a rule, if `policy` obeys it.
     """
-    found = _run_rules(_as_bare_pod(meta, pod_json), knowledge.current())
+    found = _run_rules(_as_bare_pod(meta, pod_json), policy, knowledge.current())
     return [replace(each, object=workload_of(meta)) for each in found if each.rule in rules]
 
 
@@ -109,7 +112,9 @@ def _loaded(pod_json: bytes) -> Manifests:
 
 
 @lru_cache(maxsize=64)
-def _run_rules(pod_json: bytes, _known: knowledge.Knowledge) -> tuple[Finding, ...]:
+def _run_rules(
+    pod_json: bytes, policy: AnnotationPolicy, _known: knowledge.Knowledge
+) -> tuple[Finding, ...]:
     """Return what the rules of `lameduck check` find in a pod's JSON.
 
     `_known` is lameduck's current data on servers, images and platforms. It is passed only so that
@@ -125,7 +130,9 @@ def _run_rules(pod_json: bytes, _known: knowledge.Knowledge) -> tuple[Finding, .
             fault.container,
             evidence=("Read from the pod's spec.", *fault.evidence),
         )
-        for fault in RuleRunner(ClusterFacts()).run(_loaded(pod_json)).faults
+        for fault in RuleRunner(ClusterFacts(), annotation_policy=policy)
+        .run(_loaded(pod_json))
+        .faults
     )
 
 

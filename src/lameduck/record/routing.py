@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from lameduck.check.ignores import Ignore
+from lameduck.check.ignores import AnnotationPolicy, Ignore
 from lameduck.check.observed_routing import (
     ContainerLife,
     StoppedPod,
@@ -22,7 +22,7 @@ from lameduck.kube import resources
 from lameduck.kube.objects import SYSTEM_CRITICAL
 from lameduck.kube.owners import workload_of
 from lameduck.model import knowledge
-from lameduck.model.annotations import IGNORE, NODE_SHUTDOWN, ROUTING_DELAY
+from lameduck.model.annotations import IGNORE, IGNORE_REASON, NODE_SHUTDOWN, ROUTING_DELAY
 from lameduck.model.findings import Finding, Severity
 from lameduck.model.grace import DEFAULT_ROUTING_DELAY
 from lameduck.model.node_shutdown import cure_for_shutdown
@@ -54,6 +54,8 @@ class RoutingOptions(Struct, frozen=True):
     """The seconds for which new connections keep arriving after a pod is told to stop."""
     ignores: tuple[Ignore, ...] = ()
     """The config file's `ignore` entries, which silence rules here as they do in `check`."""
+    annotation_policy: AnnotationPolicy = AnnotationPolicy.ALLOW
+    """Which `lameduck/ignore` annotations are obeyed, here and for faults in the pod's spec."""
 
 
 DEFAULT_ROUTING = RoutingOptions()
@@ -96,7 +98,14 @@ def judge_routing(
     workload = msgspec.json.encode(_rebuilt_workload(evidence, cause, template))
     machine, known = evidence.machine, knowledge.current()
     seen = StoppedPod(
-        workload, objects, machine.version, machine.platforms, options.delay, options.ignores, known
+        workload,
+        objects,
+        machine.version,
+        machine.platforms,
+        options.delay,
+        options.ignores,
+        options.annotation_policy,
+        known,
     )
     lasted = tuple(
         ContainerLife(e.spec.name, e.took, e.killed) for e in stops if e.took is not None
@@ -154,7 +163,11 @@ def _rebuilt_workload(evidence: Evidence, cause: Cause, template: Json) -> Json:
             metadata["ownerReferences"] = [{"kind": ref.kind, "name": ref.name, "controller": True}]
         pod = {"metadata": template["metadata"] | metadata, "spec": template["spec"]}
         return {"apiVersion": "v1", "kind": "Pod"} | pod
-    annotations = {IGNORE: scale.ignore, ROUTING_DELAY: scale.routing_delay}
+    annotations = {
+        IGNORE: scale.ignore,
+        IGNORE_REASON: scale.ignore_reason,
+        ROUTING_DELAY: scale.routing_delay,
+    }
     metadata["annotations"] = {name: value for name, value in annotations.items() if value}
     # The pod that a scale-in removed was one of the replicas.
     replicas = scale.replicas + 1 if cause is Cause.SCALE_IN else scale.replicas
