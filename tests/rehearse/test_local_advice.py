@@ -75,13 +75,13 @@ def test_a_routing_delay_that_the_user_gives_is_kept_behind_a_load_balancer():
 @pytest.mark.parametrize(
     ("clients", "rule", "signal"),
     [
-        (None, "drain-exceeds-grace", "SIGTERM"),
+        (None, "wrong-stop-signal", "SIGINT"),
         ([Request(-0.1, 0.4, RequestOutcome.OK)], "hangs-after-drain", "SIGTERM"),
         ([Request(-0.1, 30.1, RequestOutcome.RESET)], "drain-exceeds-grace", "SIGTERM"),
         ([Request(-0.1, 30.1, RequestOutcome.OK, held=True)], "wrong-stop-signal", "SIGINT"),
     ],
 )
-def test_a_server_is_said_to_wait_for_idle_clients_only_if_it_had_one(clients, rule, signal):
+def test_a_server_is_not_said_to_wait_for_idle_clients_that_had_all_left(clients, rule, signal):
     traffic = clients and TrafficPlan(parse_url("tcp://127.0.0.1:5432"))
     plan = RehearsalPlan(PodLifecycle((ContainerLifecycle("db"),)), traffic)
     run = result_of(plan, IS_KILLED, *(clients or ()), program="postgres")

@@ -118,11 +118,14 @@ def waits_for_idle_clients(facts: StopFacts) -> bool:
     """Return whether the server got SIGKILL while it waited for idle clients to disconnect.
 
     On certain stop signals, some known servers do not exit until every client has disconnected.
-    The result is true only if one of lameduck's own clients was still connected at SIGKILL.
+    If lameduck sent traffic, one of its clients must still have been connected at SIGKILL. If it
+    sent none, any clients are the user's own and cannot be seen, so they are presumed.
     """
     waits_on = facts.server.waits_for_clients_on if facts.server else ()
     if not (facts.stop.killed and managers.signal_received(facts) in waits_on):
         return False
+    if facts.plan.traffic is None:
+        return True
     return any(each.held for each in facts.losses[Loss.SIGKILL]) or _kept_a_client_alive(facts)
 
 
