@@ -1,5 +1,7 @@
 """Fixes of kustomizations, which go into bases and patches and are proved with real builds."""
 
+import re
+
 import pytest
 import yaml
 
@@ -85,3 +87,67 @@ def test_a_script_is_edited_in_the_file_that_its_config_map_is_generated_from(tm
     }
     check(write(tmp_path, files), "--fix", "--unsafe-fixes")
     assert (tmp_path / "prod/start.sh").read_text() == "migrate\nexec gunicorn app:app\n"
+
+
+SWALLOWS = ["sh", "-c", "migrate; gunicorn app:app"]
+COMMAND = "/spec/template/spec/containers/0/command"
+
+
+def swallowed_at(repo):
+    """Return the file that a `signal-swallowed` finding points at, and the text of its line."""
+    (found,) = (each for each in check(repo)["findings"] if each["rule"] == "signal-swallowed")
+    lines = (repo / found["file"]).read_text().splitlines()
+    return found["file"], found["line"] and lines[found["line"] - 1]
+
+
+def test_a_finding_points_at_the_base_and_names_its_overlay(tmp_path):
+    base = {"base/web.yaml": mounting({}, command=SWALLOWS)[1]}
+    write(tmp_path, BASE | base | {"prod/kustomization.yaml": OVERLAY})
+    text = in_process("check", "prod", cwd=tmp_path).stdout
+    assert re.search(r"--> base/web.yaml:\d+:\d+\n.*gunicorn.*\n.*\n +In prod/kustomization", text)
+    (tmp_path / ".lameduck.toml").write_text('[[ignore]]\npath = "base/*"\nreason = "known"')
+    assert "signal-swallowed" not in {each["rule"] for each in check(tmp_path)["findings"]}
+
+
+@pytest.mark.parametrize("is_json_patch", [True, False])
+def test_a_finding_points_at_the_patch_that_replaces_the_base_s_value(tmp_path, is_json_patch):
+    sound = mounting({}, command=["gunicorn", "app:app"])[1]
+    operations = [{"op": "replace", "path": COMMAND, "value": SWALLOWS}]
+    patch = operations if is_json_patch else mounting({}, command=SWALLOWS)[1]
+    write(tmp_path, BASE | {"base/web.yaml": sound, "prod/kustomization.yaml": inline(patch)})
+    file, line = swallowed_at(tmp_path)
+    assert (file, SWALLOWS[2] in line) == ("prod/kustomization.yaml", True)
+
+
+def test_a_finding_points_into_the_script_that_a_config_map_is_generated_from(tmp_path):
+    generator = {"name": "web", "files": ["start.sh"]}
+    files = {
+        "prod/web.yaml": mounting({}, command=["sh", "/etc/web/start.sh"])[1],
+        "prod/start.sh": "migrate\ngunicorn app:app\n",
+        "prod/kustomization.yaml": {"resources": ["web.yaml"], "configMapGenerator": [generator]},
+    }
+    assert swallowed_at(write(tmp_path, files)) == ("prod/start.sh", "gunicorn app:app")
+
+
+def test_a_value_that_no_base_or_patch_holds_is_shown_as_rendered(tmp_path):
+    base = mounting({}, command=["sh", "-c", "exec gunicorn app:app"], args=[SWALLOWS[2]])[1]
+    at = "spec.template.spec.containers.0"
+    copy = {
+        "source": {"kind": "Deployment", "fieldPath": f"{at}.args.0"},
+        "targets": [{"select": {"kind": "Deployment"}, "fieldPaths": [f"{at}.command.2"]}],
+    }
+    overlay = OVERLAY | {"replacements": [copy]}
+    write(tmp_path, BASE | {"base/web.yaml": base, "prod/kustomization.yaml": overlay})
+    assert swallowed_at(tmp_path) == ("prod/kustomization.yaml", None)
+
+
+def test_an_alert_keeps_its_fingerprint_when_the_field_moves_to_a_patch(tmp_path):
+    def alert(overlay):
+        write(tmp_path, BASE | {"prod/kustomization.yaml": overlay})
+        run = in_process("check", "prod", "--format=sarif", cwd=tmp_path).json["runs"][0]
+        (found,) = (each for each in run["results"] if each["ruleId"] == "hook-exceeds-grace")
+        place = found["locations"][0]["physicalLocation"]["artifactLocation"]["uri"]
+        return place, found["partialFingerprints"]
+
+    before, after = alert(OVERLAY), alert(inline(deployment(hook=41)))
+    assert (before[0], after) == ("base/web.yaml", ("prod/kustomization.yaml", before[1]))

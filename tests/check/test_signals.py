@@ -200,3 +200,22 @@ def test_a_signal_that_an_init_rewrites_is_not_blamed_on_the_image():
     (found,) = [each for each in every if each.rule == WRONG]
     assert found.message.startswith("The container's SIGTERM is rewritten to SIGQUIT.")
     assert "STOPSIGNAL" not in found.cure
+
+
+@pytest.mark.parametrize(
+    ("script", "caveat"),
+    [
+        ("migrate; gunicorn app:app", None),
+        ("gunicorn app:app; echo bye", "would then never run"),
+        ("gunicorn app:app || echo failed", "would then never run"),
+        ("trap 'rm /tmp/lock' EXIT; gunicorn app:app", "would then never run"),
+        ("trap 'echo hi' TERM; gunicorn app:app; echo bye", "would then never run"),
+        ("gunicorn app:app & wait", "with no `&`"),
+    ],
+)
+def test_the_advice_to_add_exec_says_what_that_would_skip(script, caveat):
+    found = findings(deployment(image="python:3.12", command=sh(script)))
+    (cure,) = (each.cure for each in found if each.rule == SWALLOWED)
+    assert [each for each in ("would then never run", "with no `&`") if each in cure] == (
+        [caveat] if caveat else []
+    )

@@ -1,12 +1,18 @@
 """`lameduck init`, which writes named rehearsals from what a repository holds."""
 
+import contextlib
 import tomllib
+from pathlib import Path
 
 import pytest
 import yaml
 
+from lameduck.manifests.releases.options import HelmOptions
+from lameduck.workload.cluster import ClusterFacts
+from lameduck.workload.selection import select_workload
 from tests.support.cli import in_process
 from tests.support.cluster import workload
+from tests.support.manifests import obj
 from tests.support.needs import need_programs
 from tests.support.pods import pod_of
 
@@ -94,6 +100,54 @@ def test_a_chart_is_rendered(init):
         "Dockerfile": "FROM a",
     }
     assert init(files) == {"web": {"filename": "chart", "workload": "deployment/web", "build": "."}}
+
+
+CHART = {
+    "chart/Chart.yaml": "apiVersion: v2\nname: web\nversion: 1.0.0",
+    "chart/values.yaml": "image: default",
+    "chart/templates/web.yaml": deployment("web", "{{ .Values.image }}"),
+    "envs/prod.yaml": "image: deployed",
+    ".git/HEAD": "",
+}
+
+
+def application(name="web", **helm):
+    source = {"repoURL": "https://git.example/shop.git", "path": "chart", "helm": helm}
+    spec = {"source": source, "destination": {"namespace": name}}
+    return yaml.safe_dump(obj("Application", spec, name=name, api="argoproj.io/v1alpha1"))
+
+
+@pytest.mark.parametrize(
+    ("files", "source"),
+    [
+        ({"apps.yaml": application(valueFiles=["../envs/prod.yaml"])}, "chart"),
+        (
+            {"chart/values-dev.yaml": "image: a", "chart/values-prod.yaml": "image: deployed"},
+            "chart",
+        ),
+        ({"apps.yaml": application(valuesObject={"image": "deployed"})}, "apps.yaml"),
+        (
+            {"apps.yaml": application(parameters=[{"name": "image", "value": "deployed"}])},
+            "apps.yaml",
+        ),
+    ],
+    ids=["a values file", "production's file", "inline values", "a parameter"],
+)
+def test_a_chart_is_rehearsed_with_the_values_of_its_release(init, tmp_path, files, source):
+    need_programs("helm")
+    (found,) = init(CHART | files).values()
+    assert found["filename"] == source
+    helm = HelmOptions(tuple(found.get("values", ())))
+    with contextlib.chdir(tmp_path / "shop"):
+        web = select_workload([Path(source)], None, helm, ClusterFacts(), found["workload"])
+    assert web.workload.containers[0].at["image"].text() == "deployed"
+
+
+def test_a_release_that_cannot_be_rendered_alone_is_left_for_review(init, tmp_path):
+    need_programs("helm")
+    both = "---\n".join(application(name, valuesObject={"image": VALUE}) for name in "ab")
+    assert init(CHART | {"apps.yaml": both}) == {}
+    assert "apps.yaml deploys it with more" in (tmp_path / "shop/.lameduck.toml").read_text()
 
 
 def test_a_procfile_gives_commands_without_their_variables(init):

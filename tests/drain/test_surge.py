@@ -67,7 +67,7 @@ def test_a_lone_replica_goes_only_once_its_replacement_is_ready(control_plane, n
         assert sizes(control_plane) == GROWN
         make_ready(control_plane)
         assert run.wait().status == 0
-        assert "Deployment/web in" in run.so_far.said.partition("is back at replicas: 1")[0]
+        assert "Deployment/web in" in run.so_far.said.partition("is back at `replicas: 1`")[0]
     assert (seen.fewest, sizes(control_plane), node.pods()) == (1, BEFORE, {})
 
 
@@ -215,7 +215,9 @@ def test_an_hpa_that_lags_after_an_api_server_restart_does_not_keep_the_surge(ow
             wait_until(lambda: cluster.get(*rescales)["items"], 120, 0.2)
         ended = run.wait()
     assert (ended.json["unrestored"], sizes(cluster)) == ([], BEFORE)
-    assert ended.said.index("was scaled up by its HPA") < ended.said.index("is back at replicas: 1")
+    assert ended.said.index("was scaled up by its HPA") < ended.said.index(
+        "is back at `replicas: 1`"
+    )
 
 
 def test_a_second_interrupt_reports_the_restore_as_unconfirmed(control_plane, node, web):

@@ -103,7 +103,7 @@ def test_a_statefulsets_delete_is_held_to_the_limit_whatever_its_reason(guarded)
     guarded.install("guards.busyPods.maxHold=6s")
     (pod,) = guarded.run("web", 1, "StatefulSet")
     controller = "--as=system:serviceaccount:kube-system:statefulset-controller"
-    assert "is held against a delete by its StatefulSet" in guarded.delete(pod, controller).stderr
+    assert "the delete that its StatefulSet asked for" in guarded.delete(pod, controller).stderr
     # The controller backs off until the pod is written to, which is when its hold ends.
     eventually(lambda: not guarded.labelled("web", "held"))
     assert (guarded.paused(), guarded.delete(pod, controller).returncode) == ({pod}, 0)
@@ -116,7 +116,7 @@ def test_a_controller_manager_that_uses_its_own_name_is_held_as_the_owner(guarde
     manager = ("--as=system:kube-controller-manager", "--as-group=system:masters")
     path = f"/api/v1/namespaces/{guarded.cluster.namespace}/pods/{pod}"
     refusal = guarded.cluster.attempt("delete", "--raw", path, *manager).stderr
-    assert "is held against a delete by its StatefulSet" in refusal
+    assert "the delete that its StatefulSet asked for" in refusal
     # kubectl sends a propagationPolicy, as the garbage collector does.
     assert guarded.delete(pod, *manager).returncode == 0
 

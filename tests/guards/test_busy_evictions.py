@@ -112,7 +112,7 @@ def test_drain_shows_a_hold_and_breaks_it_only_for_its_deadline(guarded):
     guarded.run("web", 1, spec=node.home | {"grace": 1})
     drain = ("drain", node.name, "--format=json")
     waiting = cluster.lameduck(*drain, "--timeout=8s")
-    assert "is held against an eviction by admin, since" in waiting.said
+    assert "delays the eviction that user admin asked for" in waiting.said
     assert (waiting.status, "lameduck/release=true" in waiting.said) == (1, True)
 
     run = cluster.lameduck(*drain, "--timeout=8s", "--on-deadline=delete")

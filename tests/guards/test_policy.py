@@ -359,3 +359,15 @@ def test_a_hook_that_an_unread_config_map_may_end_is_not_refused(script, is_allo
     workload["spec"]["template"]["spec"]["volumes"] = [volume]
     response = answer(workload)
     assert (response["allowed"], "hook-" in str(response)) == (is_allowed, True)
+
+
+def test_a_warning_leaves_out_a_script_and_splits_no_code():
+    name = "w" * 55
+    warnings = [
+        warning
+        for each in (workload_running(FAULTY, name), workload_running(SOUND, name))
+        for warning in answer(each, beside=[service(name)], mode="warn")["warnings"]
+    ]
+    assert "`lameduck check`" in " ".join(warnings)
+    assert any("`lifecycle: {preStop: {sleep: {seconds: 5}}}`" in each for each in warnings)
+    assert not any("$pid" in each or each.count("`") % 2 for each in warnings)

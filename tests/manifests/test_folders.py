@@ -107,7 +107,10 @@ def overlays(tmp_path):
 
 def test_a_base_is_checked_through_each_overlay(overlays):
     need_programs("kustomize")
-    assert by_file(overlays) == {("dev/kustomization.yaml", "hook-exceeds-grace")}
+    found = in_process("check", ".", "--format=json", cwd=overlays).json["findings"]
+    assert [(e["source"], e["file"]) for e in found if e["rule"] == "hook-exceeds-grace"] == [
+        ("dev/kustomization.yaml", "base/web.yaml")
+    ]
 
 
 def test_kubectl_stands_in_for_kustomize(overlays, tmp_path_factory):

@@ -116,6 +116,18 @@ def test_why_gives_the_evidence_of_each_object_in_a_group(shown):
     ]
 
 
+def test_why_gives_one_line_to_each_pod_that_is_on_schedule(shown, snapshot):
+    refs = [{"kind": "Pod", "namespace": "shop", "name": name} for name in ("job", "web", "api")]
+    explanations = [
+        {"object": refs[0], "state": "held", "message": "It is held."},
+        {"object": refs[1], "state": "stopping", "message": "Long.", "sigkill_in_seconds": 24},
+        {"object": refs[2], "state": "cleaning-up", "message": "Long too."},
+    ]
+    report = {"explanations": explanations, "unread": [], "on_schedule": refs[1:]}
+    render_answer(msgspec.convert(report, WhyReport), as_json=False)
+    assert shown() == snapshot
+
+
 def test_why_with_nothing_stuck(shown, snapshot):
     render_answer(WhyReport([], []), as_json=False)
     assert shown() == snapshot

@@ -1,5 +1,6 @@
 """The verdict and the advised sleep for made-up stops in a cluster."""
 
+import io
 import json
 import re
 from dataclasses import replace
@@ -10,13 +11,17 @@ from msgspec import structs
 
 from lameduck.manifests.loading import load_objects
 from lameduck.manifests.source import Origin
+from lameduck.model import remedies
 from lameduck.model.findings import Finding
-from lameduck.model.rules.deadlines import KILLED_AT_DEADLINE
+from lameduck.model.rules.deadlines import KILLED_AT_DEADLINE, NEAR_MISS
+from lameduck.output.rehearsal.text import print_proof, print_report
+from lameduck.output.terminal import Page
 from lameduck.record.termination import Cause, ContainerExit, Termination
 from lameduck.rehearse.cluster.diagnosis import LiveStop, diagnose_live, merge_stops
 from lameduck.rehearse.cluster.disruption import Disruption, StopTrigger
 from lameduck.rehearse.cluster.reach import Reach
 from lameduck.rehearse.plan import RehearsalPlan
+from lameduck.rehearse.proof import Proof, hidden_findings
 from lameduck.rehearse.result import RehearsalReport
 from lameduck.rehearse.traffic.generator import TrafficLog
 from lameduck.rehearse.traffic.pacing import Pace
@@ -128,6 +133,8 @@ def test_check_gives_the_same_sleep_with_the_printed_setting(case, advised, tmp_
     cure = found.worst.findings[0].cure
     assert found.recommendation.pre_stop_seconds == advised
     assert f"advises the same {advised}s" in cure
+    total, *parts = re.search(r"sleep is (\d+)s: (\d+)s for routing, and (\d+)s", cure).groups()
+    assert int(total) == sum(map(int, parts)) == advised
     (tmp_path / ".lameduck.toml").write_text(re.search("routing-delay = .*", cure)[0])
     manifests = objects(case.get("sleep", 0), case.get("annotations", ()))
     (tmp_path / "web.yaml").write_text("\n---\n".join(map(json.dumps, manifests)))
@@ -148,3 +155,41 @@ def test_a_sleep_that_failed_in_one_run_is_not_endorsed_by_another(failure, advi
     found = report(stop(sleep=6), stop(sleep=6, **failure))
     assert [run.verdict for run in found.runs] == ["clean", "faulty"]
     assert found.recommendation.pre_stop_seconds == advised
+
+
+def printed(print_it, *what):
+    out = io.StringIO()
+    print_it(Page(out), *what, 0)
+    return " ".join(out.getvalue().split())
+
+
+@pytest.mark.parametrize("recorded", [5, 155])
+def test_a_cure_from_a_record_and_the_recommendation_give_one_grace_period(recorded):
+    live, rule = stop(sleep=26), NEAR_MISS
+    disruption = live.observation.disruption
+    cure = remedies.grace_period(remedies.MORE_GRACE, recorded)
+    slow = Finding(rule.id, rule.severity, "It was slow.", cure, live.workload.manifest.ref)
+    record = structs.replace(disruption.records[0], findings=(slow,))
+    seen = replace(live.observation, disruption=replace(disruption, records=(record,)))
+    text = printed(print_report, report(replace(live, observation=seen)))
+    (in_cure, recommended) = re.findall(r"(?:PeriodSeconds:|period: at least) (\d+)", text)
+    assert int(in_cure) == int(recommended) >= max(recorded, 33)
+
+
+def test_advice_from_another_run_than_the_one_shown_says_so():
+    (run,) = report(stop((0, 1))).runs
+    slower = replace(
+        run, findings=(), recommendation=replace(run.recommendation, pre_stop_seconds=9)
+    )
+    assert "another run" not in printed(print_report, RehearsalReport((run, run)))
+    assert "sleep: 9s, since another run" in printed(print_report, RehearsalReport((run, slower)))
+
+
+def test_a_fault_that_the_new_sleep_hides_is_not_shown_as_a_loss_of_the_clean_run():
+    before = report(stop((1, 2), sleep=5, ended_at=5.02))
+    proof = Proof(before, report(stop(sleep=13)), hidden=hidden_findings(before))
+    left = printed(print_proof, proof).partition("== Still to fix ==")[2]
+    assert "warning[exit-with-work-in-flight] The preStop sleep only hides this fault." in left
+    assert "Before the change: app abandoned 20 requests" in left
+    assert "of the container `app`" in left
+    assert "routing-delay" not in left

@@ -128,7 +128,7 @@ def test_with_no_right_to_read_the_guard_the_restart_is_advised_with_a_doubt(fle
     found = {each["object"]["name"]: each["cure"] for each in faults(check())}
     assert found.keys() == {"web", "idle"}
     assert found["web"].startswith("If the auto-fix guard works")
-    assert RESTART in found["web"] and "Otherwise: Delay the signal" in found["web"]
+    assert RESTART in found["web"] and "Otherwise: Add a 5s preStop sleep" in found["web"]
 
 
 def test_a_workload_with_no_pod_is_judged_by_what_the_guard_would_do(fleet):
@@ -294,7 +294,7 @@ def test_why_says_what_a_pod_got_or_lacks(fleet):
     said, steps = why("web-1")
     assert f"gave it {USUAL}" in said and "1 of its 2 pods lacks" in said
     said, steps = why("done-0")
-    assert (said.endswith("It covers the preStop sleep."), steps) == (True, [])
+    assert (said.endswith("period covers the preStop sleep."), steps) == (True, [])
 
 
 def test_why_says_nothing_of_the_guard_in_a_namespace_that_has_not_opted_in(fleet):

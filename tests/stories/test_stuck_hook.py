@@ -53,7 +53,7 @@ def test_a_long_build_is_killed_and_with_the_cure_it_finishes(
         queue.give("cured", ["cured-0"], BUILD)
         refusal = lab.attempt("delete", "pod/cured-0")
         assert (refusal.returncode, "Your delete is remembered" in refusal.stderr) == (1, True)
-        assert "holds it against a delete by admin" in lab.lameduck("why", "pod/cured-0").said
+        assert "the delete that user admin asked for" in lab.lameduck("why", "pod/cured-0").said
 
         ends = {each["pod"]: each["containers"][0]["exit_code"] for each in watch.await_records(2)}
         assert ends == {"stuck-0": 1, "cured-0": 0}

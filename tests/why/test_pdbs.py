@@ -1,6 +1,7 @@
 """`why` on pods whose eviction a PodDisruptionBudget would refuse."""
 
 import json
+import time
 
 from tests.support.cli import wait_until
 from tests.support.cluster import budget, workload
@@ -24,6 +25,7 @@ def test_a_pdb_that_never_allows_an_eviction_does_after_the_printed_command(cont
     name = start_lone_replica(control_plane)
     (found,), status = why(control_plane, name)
     assert (status, found["state"], "never will" in found["message"]) == (1, "budget-blocks", True)
+    assert ["scale" in each["command"] for each in found["next"]] == [True, False]
     follow(found["next"][0])
     wait_until(lambda: why(control_plane, name)[1] == 0, 120)
     control_plane.evict(name)
@@ -33,6 +35,18 @@ def test_a_blocked_pod_is_in_the_way_of_its_node(control_plane):
     node = control_plane.add_node()
     name = start_lone_replica(control_plane, **node.home)
     assert why(control_plane, f"node/{node.name}") == why(control_plane, name)
+
+
+def test_a_blocked_pod_comes_before_the_node_s_pods_that_are_only_stopping(control_plane):
+    node = control_plane.add_node()
+    name = start_lone_replica(control_plane, **node.home)
+    control_plane.start(control_plane.pod("api", grace=600, stop_seconds=600, **node.home))
+    began = time.monotonic()
+    control_plane.kubectl("delete", "pod/api", "--wait=false")
+    report = control_plane.lameduck("why", f"node/{node.name}", "--format=json").json
+    assert [each["object"]["name"] for each in report["explanations"]] == [name, "api"]
+    if time.monotonic() - began < 25:  # After 30s, a stop is slow enough to be explained in full.
+        assert [each["name"] for each in report["on_schedule"]] == ["api"]
 
 
 def test_a_blocked_pod_counts_as_stuck_only_once_its_node_is_cordoned(control_plane):

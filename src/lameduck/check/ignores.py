@@ -1,7 +1,7 @@
 """Decide which findings the user has chosen to ignore, by annotation or in the config file."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -71,7 +71,7 @@ class Ignore(Struct, frozen=True):
             self.rule in (EVERY_RULE, fault.rule.id)
             and fnmatchcase(str(manifest).lower(), self.object.lower())
             and fnmatchcase(manifest.namespace, self.namespace)
-            and (self.path is None or self.path.matches(Path(template_of(manifest.document))))
+            and (self.path is None or any(map(self.path.matches, _files_of(fault))))
         )
 
 
@@ -130,3 +130,13 @@ def _rules_in(field: Field) -> list[str]:
         if rule != EVERY_RULE and rule not in RULES:
             raise ShapeError(field, f"rule IDs or `{EVERY_RULE}`, and {rule!r} is neither")
     return rules
+
+
+def _files_of(fault: "Fault") -> Iterator[Path]:
+    """Yield the file that a fault's object came from, and any kustomize base or patch at fault."""
+    yield Path(template_of(fault.manifest.document))
+    if fault.at.manifest.document.source.build:
+        from lameduck.manifests.kustomize_origins import excerpt_in_layer  # Start-up time matters.
+
+        if excerpt := excerpt_in_layer(fault.at, fault.offset):
+            yield Path(excerpt.file)

@@ -50,8 +50,13 @@ class Diagnostic(Struct, frozen=True, dict=True):
 
     @cached_property
     def excerpt(self) -> Excerpt:
-        """The line of the manifest that shows the fault."""
-        return excerpt_of(self.fault.at, self.fault.offset)
+        """The line that shows the fault. For a kustomization, it is in a base or patch if known."""
+        at, offset = self.fault.at, self.fault.offset
+        if not at.manifest.document.source.build:
+            return excerpt_of(at, offset)
+        from lameduck.manifests.kustomize_origins import excerpt_in_layer  # Start-up time matters.
+
+        return excerpt_in_layer(at, offset) or excerpt_of(at, offset)
 
     @property
     def fix(self) -> str | None:

@@ -53,7 +53,8 @@ def command(flags: InitFlags) -> ExitStatus:
             f"{path} exists already, and was left as it is",
             hint="`lameduck init --print` shows the rehearsals that it lacks, for you to append.",
         )
-    survey = survey_repository(flags.folder)
+    charts = read_config(path.absolute()).charts if path.is_file() else ()
+    survey = survey_repository(flags.folder, charts)
     errors = Page(sys.stderr)
     for problem in survey.unread:
         errors.line(("Not read: ", "bold yellow"), problem)

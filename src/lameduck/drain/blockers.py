@@ -15,12 +15,11 @@ from lameduck.workload.pdb import allows_eviction, is_stale, pdbs_over
 
 
 class PdbBlocker(Struct, frozen=True):
-    """Why PodDisruptionBudgets refuse a pod's eviction, with a command that helps."""
+    """Why PodDisruptionBudgets refuse a pod's eviction, with the commands that help."""
 
     message: str
-    purpose: str
-    """The sentence that introduces `command` to the user."""
-    command: str
+    options: list[tuple[str, str]]
+    """Each way past the refusal, as a sentence and the command that it introduces."""
     rule: Rule | None
     """The lameduck rule that the PDBs break, as when two of them select the same pod.
 
@@ -29,8 +28,8 @@ class PdbBlocker(Struct, frozen=True):
 
     @property
     def cure(self) -> str:
-        """The advice for a blocked eviction: a sentence, and then the command to copy."""
-        return with_code(self.purpose, self.command)
+        """The advice for a blocked eviction: each option's sentence, and its command to copy."""
+        return "\n\n".join(with_code(*each) for each in self.options)
 
 
 def blocker_of(target: Target, pod: Pod, pdbs: Iterable[PodDisruptionBudget]) -> PdbBlocker | None:
@@ -47,7 +46,7 @@ def blocker_of(target: Target, pod: Pod, pdbs: Iterable[PodDisruptionBudget]) ->
             f"The PodDisruptionBudgets {listing(names)} each select this pod, and Kubernetes "
             "refuses to evict a pod that has more than one."
         )
-        return PdbBlocker(message, rules.BUDGETS_OVERLAP.cure, describe, rules.BUDGETS_OVERLAP)
+        return PdbBlocker(message, [(rules.BUDGETS_OVERLAP.cure, describe)], rules.BUDGETS_OVERLAP)
     if not own or allows_eviction(own[0], pod):
         return None
     status = own[0].status
@@ -56,34 +55,33 @@ def blocker_of(target: Target, pod: Pod, pdbs: Iterable[PodDisruptionBudget]) ->
     has_failed = status.condition("DisruptionAllowed").reason == "SyncFailed"
     if is_stale(own[0]) and not has_failed:
         message = f"{lead} Kubernetes has yet to count its pods."
-        return PdbBlocker(message, "If this lasts, read its status and Events:", describe, None)
+        return PdbBlocker(message, [("If this lasts, read its status and Events:", describe)], None)
     if has_failed or not status.expected_pods:
         rule = rules.BUDGET_CANNOT_COUNT_PODS
-        return PdbBlocker(f"{lead} it cannot count its pods.", rule.cure, describe, rule)
+        return PdbBlocker(f"{lead} it cannot count its pods.", [(rule.cure, describe)], rule)
     needs = (
         f"{lead} it requires {status.desired_healthy} of its "
         f"{count(status.expected_pods, 'pod')} to stay ready"
     )
     if status.desired_healthy < status.expected_pods:
         ready = f"only {count(status.current_healthy, 'is', 'are')}"
-        return PdbBlocker(
-            f"{needs}, and {ready if status.current_healthy else 'none is'} ready now.",
-            "The pod can be evicted once more of them are ready. Find those that are not:",
-            kubectl(target, pod.metadata.namespace, "get", "pods", "-o", "wide"),
-            None,
-        )
+        message = f"{needs}, and {ready if status.current_healthy else 'none is'} ready now."
+        purpose = "The pod can be evicted once more of them are ready. Find those that are not:"
+        pods = kubectl(target, pod.metadata.namespace, "get", "pods", "-o", "wide")
+        return PdbBlocker(message, [(purpose, pods)], None)
     message = f"{needs}, so it never will allow one."
-    return PdbBlocker(message, *_cure_for(target, pod, own[0]), rules.BUDGET_BLOCKS_EVICTION)
+    return PdbBlocker(message, _options_for(target, pod, own[0]), rules.BUDGET_BLOCKS_EVICTION)
 
 
-def _cure_for(target: Target, pod: Pod, pdb: PodDisruptionBudget) -> tuple[str, str]:
-    """Return a sentence and a command that get past a PDB which never allows an eviction."""
+def _options_for(target: Target, pod: Pod, pdb: PodDisruptionBudget) -> list[tuple[str, str]]:
+    """Return a sentence and a command for each way past a PDB which never allows an eviction."""
     workload = workload_of(pod.metadata)
+    change = "the PDB to `maxUnavailable: 1`. This prints the patch:"
+    check = lameduck(target, workload.namespace, "check", "--cluster", "--unsafe-fixes")
     can_grow = workload.kind in ("Deployment", "StatefulSet")
     if can_grow and isinstance(pdb.spec.min_available, int):
         what = f"{workload.kind.lower()}/{workload.name}"
         replicas = f"--replicas={pdb.status.desired_healthy + 1}"
         scale = kubectl(target, workload.namespace, "scale", what, replicas)
-        return "Add a replica, or change the PDB to `maxUnavailable: 1`:", scale
-    check = lameduck(target, workload.namespace, "check", "--cluster", "--unsafe-fixes")
-    return "Change the PDB to `maxUnavailable: 1`. This prints the patch:", check
+        return [("Add a replica:", scale), (f"Or change {change}", check)]
+    return [(f"Change {change}", check)]

@@ -131,8 +131,9 @@ class Eviction:
         if not (self.held_as and (hold := held_by(self.pod.metadata))):
             return self.refusal
         cure = with_code(
-            "It is evicted once it is idle. That can still happen shortly after this drain ends, "
-            "unless you uncordon the node. To interrupt its job instead:",
+            "Wait, and it is evicted once it is idle. If this drain ends first, the eviction stays "
+            "pending for a while (30s by default), unless you uncordon the node. To interrupt its "
+            "job instead:",
             how_to_release(self.pod.metadata, self._context.client.target),
         )
         return Wait(f"is held {hold}", cure, is_held=True)

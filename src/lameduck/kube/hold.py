@@ -217,23 +217,24 @@ class Hold(Struct, frozen=True, omit_defaults=True):
     def __str__(self) -> str:
         """Return a phrase that says who wants the pod removed, and when the delay began.
 
-        The phrase follows the words "The pod is held", as in "against a delete by alice, since...".
+        The phrase follows the words "The pod is held", and begins "until it is idle".
         It is true only of a hold that is in force.
         """
         words = {
-            RemovalKind.DELETE: "a delete by {}",
-            RemovalKind.OWNER: "a delete by its {}",
-            RemovalKind.EVICTION: "an eviction by {}",
+            RemovalKind.DELETE: "the delete that user {} asked for",
+            RemovalKind.OWNER: "the delete that its {} asked for",
+            RemovalKind.EVICTION: "the eviction that user {} asked for",
         }
-        against = listing(words[kind].format(each.by) for kind, each in self.requests.items())
-        since = _utc(self.since)
-        if not against:
+        delayed = listing(words[kind].format(each.by) for kind, each in self.requests.items())
+        began = f"The hold began at {_utc(self.since)}"
+        if not delayed:
             return (
-                f"since {since}; it was told to take no more jobs, and is evicted once it is idle"
+                "until it is idle. It was told to take no more jobs, so it will then be evicted. "
+                f"{began}"
             )
-        text = f"against {against}, since {since} and at most until {_utc(self.until)}"
+        text = f"until it is idle, which delays {delayed}. {began}, and ends by {_utc(self.until)}"
         if self.unknown_until and self.since < self.unknown_until < self.until:
-            text += f", or only until {_utc(self.unknown_until)} if it still cannot be asked"
+            text += f", or by {_utc(self.unknown_until)} if the pod still does not answer"
         return text
 
 

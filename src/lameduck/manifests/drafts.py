@@ -112,7 +112,7 @@ class Drafts:
 
         `place` names the file and a position in it, and `path` is the keys that lead on from there.
         """
-        return data_at(self._document(place).data, (*place.path, *path))
+        return data_at(self.document(place).data, (*place.path, *path))
 
     def set_field(
         self, place: YamlPlace, path: Sequence[Key], value: Value | None, *, at_end: bool = False
@@ -123,7 +123,7 @@ class Drafts:
         the field. With `at_end`, a new key goes last in its mapping. Raise `CannotEditError` if the
         file may not be edited, or if the edit would change something else.
         """
-        document, whole = self._document(place), (*place.path, *path)
+        document, whole = self.document(place), (*place.path, *path)
         old = data_at(document.data, whole)
         if value is None and old is None:
             return
@@ -162,7 +162,11 @@ class Drafts:
         if text != current.text:
             self.edited[real] = SourceChange(old, replace(old, text=text), [], is_yaml)
 
-    def _document(self, place: YamlPlace) -> Document:
+    def document(self, place: YamlPlace) -> Document:
+        """Return the YAML document, or the string of YAML, that holds `place`, as edited so far.
+
+        Raise `CannotEditError` if it cannot be read as plain YAML.
+        """
         source = self.source(place.file)
         document = next(iter(_documents(source)[place.document :]), None)
         if document is None:

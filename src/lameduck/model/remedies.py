@@ -4,7 +4,11 @@ The test suite applies this advice exactly as it is printed. Advice for one part
 that server's entry in knowledge/servers/.
 """
 
+import re
+
 from lameduck.model.words import with_code
+
+_GRACE_TO_SET = r"(?m)(?<=^    terminationGracePeriodSeconds: )\d+$"
 
 SHELL_FORWARDS_AND_WAITS = with_code(
     "If the shell must stay, forward the signal and wait twice, since the trap interrupts the "
@@ -37,6 +41,7 @@ READ_THE_KILLED_LOG = (
     "terminationGracePeriodSeconds."
 )
 
+EXEC_SKIPS_THE_REST = "Any later commands of the script would then never run."
 DROP_THE_PIPE = "Drop the pipe, or in bash write `> >(tee FILE)`, and start it with `exec`."
 ROOM_FOR_THE_HOOK = "Shorten the hook, or raise the grace period:"
 ROOM_FOR_THE_DRAIN = "Make the program stop sooner, or raise the grace period:"
@@ -47,7 +52,7 @@ def sleep_first(seconds: int) -> str:
     """Return advice to put `sleep SECONDS` at the start of a preStop hook that stops a server."""
     return (
         "The preStop hook itself tells the server to stop, so only a wait before that is a delay. "
-        f"Begin the hook with `sleep {seconds}`, and add as much to the grace period."
+        f"Begin the hook with `sleep {seconds}`, and add {seconds}s to the grace period."
     )
 
 
@@ -58,7 +63,7 @@ def exec_before(program: str) -> str:
 
 def exec_or_forward(program: str) -> str:
     """Return advice to start a program with `exec`, or have its shell forward the stop signal."""
-    return f"Start {program} with `exec`. {SHELL_FORWARDS_AND_WAITS}"
+    return f"Start {program} with `exec`. {EXEC_SKIPS_THE_REST} {SHELL_FORWARDS_AND_WAITS}"
 
 
 def without_launcher(launcher: str) -> str:
@@ -193,3 +198,13 @@ def stop_signal(prose: str, signal: str) -> str:
 def grace_period(prose: str, seconds: int) -> str:
     """Return the text `prose`, followed by the YAML that sets a grace period of `seconds`."""
     return with_code(prose, f"terminationGracePeriodSeconds: {seconds}")
+
+
+def grace_advised_in(cure: str) -> int:
+    """Return the grace period that the YAML in a cure sets, or 0 if it sets none."""
+    return max(map(int, re.findall(_GRACE_TO_SET, cure)), default=0)
+
+
+def with_grace_period(cure: str, seconds: int) -> str:
+    """Return a cure with `seconds` in place of the grace period that its YAML sets, if any."""
+    return re.sub(_GRACE_TO_SET, str(seconds), cure)

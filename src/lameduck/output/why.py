@@ -5,8 +5,9 @@ from collections import defaultdict
 
 import msgspec
 
+from lameduck.model.durations import span
 from lameduck.model.findings import Finding
-from lameduck.model.words import listing
+from lameduck.model.words import count, listing
 from lameduck.output.findings import print_finding
 from lameduck.output.records.record import print_record
 from lameduck.output.terminal import Page, print_json
@@ -18,7 +19,8 @@ def render_answer(report: WhyReport, *, as_json: bool) -> None:
     """Print the explanations that `lameduck why` found, as text or JSON.
 
     With text, objects with the same message and advice are listed together, and evidence that they
-    do not all share names its object. A note on stderr names what lameduck could not read.
+    do not all share names its object. A node's pods that are stopping on schedule come last, with
+    one line each. A note on stderr names what lameduck could not read.
     """
     if as_json:
         print_json({"schema": 1, **msgspec.to_builtins(report)})
@@ -26,18 +28,35 @@ def render_answer(report: WhyReport, *, as_json: bool) -> None:
     page = Page(sys.stdout)
     # The pods of one dead node or one PDB share an explanation, which is printed once.
     alike: dict[object, list[Explanation]] = defaultdict(list)
+    brief = []
     for each in report.explanations:
-        alike[each.message, each.next, each.force_delete_risk].append(each)
+        if each.object in report.on_schedule and len(report.explanations) > 1:
+            brief.append(each)
+        else:
+            alike[each.message, each.next, each.force_delete_risk].append(each)
     for number, group in enumerate(alike.values()):
         if number:
             page.line()
         _print_group(page, group)
-    if not alike:
+    if alike and brief:
+        page.line()
+    if brief:
+        _print_briefly(page, brief)
+    elif not alike:
         page.line("Nothing is stuck.")
     if report.unread:
         sys.stdout.flush()
         note = f"lameduck could not read {listing(report.unread)}, so this may be incomplete."
         Page(sys.stderr).wrapped(note, style="dim")
+
+
+def _print_briefly(page: Page, pods: list[Explanation]) -> None:
+    page.line((f"{count(len(pods), 'pod is', 'pods are')} stopping on schedule:", "bold blue"))
+    for each in pods:
+        left = each.sigkill_in_seconds
+        when = "has exited" if left is None else f"has {span(left)} left until SIGKILL"
+        page.wrapped(f"{_name_of(each)} {when}.", lead="  - ")
+    page.wrapped("For more on one, run `lameduck why pod/NAME -n NAMESPACE`.", lead="  ")
 
 
 def _print_group(page: Page, group: list[Explanation]) -> None:

@@ -3,12 +3,15 @@
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from lameduck.manifests.differences import SourceChange
 from lameduck.manifests.generated import why_generated
 from lameduck.manifests.source import Origin, write_over
 from lameduck.model.errors import LameduckError
 from lameduck.model.findings import Finding, Severity, Verdict
 from lameduck.model.rules import signals, traffic
+from lameduck.rehearse.diagnosis.wording import without_the_sleep
 from lameduck.rehearse.manifest.fixes import with_fixes
 from lameduck.rehearse.result import RehearsalReport
 from lameduck.workload.patches import Patch, rendered_patches
@@ -51,13 +54,28 @@ class Proof:
         """The problems that must be fixed in the application, since no manifest edit fixed them.
 
         They are the findings of severity `error` in the latest rehearsal, and the findings that a
-        preStop sleep hides without curing. The errors are left out if manifest edits were proposed
-        but never rehearsed, since those edits may fix them.
+        preStop sleep hides without curing. Once the edits have been rehearsed, the hidden ones are
+        warnings that say so. The errors are left out if manifest edits were proposed but never
+        rehearsed, since those edits may fix them.
         """
         is_untried = not self.after and (self.changes or self.patches)
         left = () if is_untried else (self.after or self.before).worst.findings
         errors = [each for each in left if each.severity is Severity.ERROR]
-        return list({(f.rule, f.container): f for f in (*self.hidden, *errors)}.values())
+        hidden = map(_as_hidden, self.hidden) if self.after else self.hidden
+        return list({(f.rule, f.container): f for f in (*hidden, *errors)}.values())
+
+
+def _as_hidden(finding: Finding) -> Finding:
+    """Restate a finding of the first rehearsal, so that it is not taken for a loss in the last."""
+    is_only_a_drain = finding.rule == traffic.EXIT_WITH_WORK_IN_FLIGHT.id
+    return structs.replace(
+        finding,
+        severity=Severity.WARNING,
+        message="The preStop sleep only hides this fault. It lets the test's requests end before "
+        "the stop signal, but a slower request would still be lost.",
+        evidence=(f"Before the change: {finding.message}",),
+        cure=without_the_sleep(finding.cure) if is_only_a_drain else finding.cure,
+    )
 
 
 def hidden_findings(report: RehearsalReport) -> list[Finding]:

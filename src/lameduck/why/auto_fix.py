@@ -28,7 +28,7 @@ def notes_on_fixes(live: LivePod) -> tuple[str, ...]:
         return ()
     on_grace = [fixes.grace.reason] if fixes.grace else []
     reasons = " ".join(dict.fromkeys([*(each.reason for each in fixes.sleeps), *on_grace]))
-    return (f"The auto-fix guard gave it {fixes.summary}. Its annotation says why: {reasons}",)
+    return (f"The auto-fix guard gave it {fixes.summary}. {reasons}",)
 
 
 async def with_auto_fix(reader: ClusterReader, live: LivePod, found: Explanation) -> Explanation:

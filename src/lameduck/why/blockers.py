@@ -27,8 +27,8 @@ def explain_node_fault(reader: ClusterReader, node: Node) -> Explanation | None:
     if node.is_shutting_down:
         message = (
             f"Node {name} has been shutting down for {duration}. Its kubelet stops the pods within "
-            "its own time limit, whatever their PDBs or holds. One that is not deleted stays in "
-            "its Services meanwhile."
+            "its own time limit, and ignores PDBs and holds. A stopping pod is still sent traffic "
+            "unless something deletes it."
         )
         return Explanation(ref, State.NODE_SHUTTING_DOWN, message, next=(look,))
     if not node.is_unreachable:
@@ -53,7 +53,7 @@ async def explain_pdb_block(reader: ClusterReader, pod: Pod) -> Explanation | No
     if not blocker:
         return None
     state = State.PDBS_OVERLAP if blocker.rule is BUDGETS_OVERLAP else State.PDB_BLOCKS
-    steps = (Step(blocker.purpose, blocker.command),)
+    steps = tuple(Step(*each) for each in blocker.options)
     risk = (
         "Any delete, forced or not, bypasses the PodDisruptionBudget, and so risks the outage "
         "that it is there to prevent."
@@ -79,10 +79,8 @@ async def explain_hold(reader: ClusterReader, pod: Pod) -> Explanation | None:
         steps.append(Step("Or cancel the delete:", holds.how_to_keep(meta, target)))
     message = f"lameduck's busy-pods guard holds it {hold}."
     evidence = []
-    if hold.requests:
-        message += " It may go as soon as it is idle."
-        if reader.now > hold.until + _CONTROLLER_ENDS_A_HOLD_WITHIN:
-            evidence.append("That time has passed, so the controller may be down.")
+    if hold.requests and reader.now > hold.until + _CONTROLLER_ENDS_A_HOLD_WITHIN:
+        evidence.append("That time has passed, so the controller may be down.")
     if reader.coverage.was_forbidden:
         evidence.append(NO_RIGHT_TO_LOOK)
     stuck = bool(hold.requests) and reader.is_stuck(hold.until)

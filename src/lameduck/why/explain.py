@@ -50,6 +50,7 @@ from lameduck.why.volumes import explain_claim, explain_volume
 
 _LIST_STOPS_LONGER_THAN = 30
 _MACHINE_DELETION_TAKES = 600
+_ENDS_BY_ITSELF = (State.STOPPING, State.HOOK_RUNNING, State.CLEANING_UP)
 _EXPLAINERS = {
     resources.NAMESPACES: explain_namespace,
     resources.CLAIMS: explain_claim,
@@ -63,6 +64,8 @@ class WhyReport(Struct, frozen=True):
     explanations: list[Explanation]
     unread: list[str]
     """The names of what was forbidden or gave no answer, such as `nodes` or `pods outside shop`."""
+    on_schedule: list[ObjectRef] = []
+    """Which of a node's explained pods have only just begun to stop, and need no attention."""
 
 
 async def explain_pod(
@@ -132,16 +135,21 @@ async def explain_node(reader: ClusterReader, name: str) -> WhyReport:
 
     A pod would delay a drain if a PDB refuses its eviction, or if lameduck's busy-pods guard is
     keeping it until its job ends. The other pods' recent OOM kills are reported too. Raise
-    `LameduckError` if there is no such node, or if RBAC forbids reading it or its pods.
+    `LameduckError` if there is no such node, or if RBAC forbids reading it or its pods. The pods
+    that are likely to take longest come first.
     """
     raw = await reader.client.find(resources.NODES.path(name=name), Raw)
     if raw is None:
         raise LameduckError(f"there is no node {name!r}")
     node, ref = decoded(raw, Node), ObjectRef("Node", "", name)
     pods = [e async for e in reader.pods(Query(resources.PODS, fields=f"spec.nodeName={name}"))]
-    delays = [
-        each for live in pods if (each := await _explain_delay(reader, live, is_drained=True))
-    ]
+    delays, on_schedule = [], []
+    for live in pods:
+        if each := await _explain_delay(reader, live, is_drained=True):
+            delays.append(each)
+            if each.state in _ENDS_BY_ITSELF and not _is_pod_worth_listing(reader, live, each):
+                on_schedule.append(each.object)
+    delays.sort(key=_longest_wait_first)
     found = []
     if fault := explain_node_fault(reader, node):
         # A kubelet that is shutting down deletes nothing, so its pods show as running to the last.
@@ -161,7 +169,11 @@ async def explain_node(reader: ClusterReader, name: str) -> WhyReport:
     found += filter(None, (explain_oom_kill(reader, each) for each in others))
     if why_closed(node):
         found += await explain_no_schedulable_node(reader, await reader.nodes(), None)
-    return WhyReport(found, sorted(reader.forbidden))
+    return WhyReport(found, sorted(reader.forbidden), on_schedule)
+
+
+def _longest_wait_first(found: Explanation) -> tuple[bool, bool, float]:
+    return not found.stuck, found.state in _ENDS_BY_ITSELF, -(found.sigkill_in_seconds or 0)
 
 
 async def explain_readable(reader: ClusterReader, labels: str) -> WhyReport:
@@ -195,9 +207,7 @@ async def explain_all(reader: ClusterReader, namespace: str | None, labels: str)
     found = [] if namespace else [e for node in nodes if (e := explain_node_fault(reader, node))]
     async for live in reader.pods(Query(resources.PODS, namespace, labels)):
         each = await _explain_delay(reader, live, is_drained=live.pod.spec.node_name in drained)
-        if each and _is_worth_listing(
-            each, reader.now - (live.pod.stop_requested_at or reader.now)
-        ):
+        if each and _is_pod_worth_listing(reader, live, each):
             found.append(with_oom_kills(reader, live, each))
         elif killed := explain_oom_kill(reader, live):
             found.append(killed)
@@ -242,6 +252,10 @@ def _each_once(found: Iterable[Explanation]) -> list[Explanation]:
     for each in found:
         firsts.setdefault(each.object, each)
     return list(firsts.values())
+
+
+def _is_pod_worth_listing(reader: ClusterReader, live: LivePod, found: Explanation) -> bool:
+    return _is_worth_listing(found, reader.now - (live.pod.stop_requested_at or reader.now))
 
 
 def _is_worth_listing(found: Explanation, stopping_for: float) -> bool:

@@ -127,9 +127,16 @@ def sleep_cure(
     if cap := _cap_below_sleep(workload, seconds):
         wait = f"it must wait {seconds}s, {purpose}, and then exit"
         return f"Run it elsewhere: {wait}, but {_limit_of(cap)}."
+    hook = server.hook if server else None
+    present = int(hook.analysis.least) if hook and hook.is_only_a_sleep else 0
+    present = present if present < seconds else 0
+    more_grace = f"add {seconds - present}s to the grace period"
     if not workload.cluster.has(SLEEP_ACTION_SINCE):
-        return f"Add a preStop hook that runs `sleep {seconds}`, {purpose}, and as much more grace."
-    prose = f"Delay the signal, {purpose}, and add as much to the grace period:"
+        return f"Add a preStop hook that runs `sleep {seconds}`, {purpose}, and {more_grace}."
+    sleep = (
+        f"Raise the preStop sleep to {seconds}s" if present else f"Add a {seconds}s preStop sleep"
+    )
+    prose = f"{sleep}, {purpose}, and {more_grace}:"
     if proxy := proxy_gone_within(workload, seconds):
         drain = math.ceil(max(timing.asks_for_after_hook for _, timing in workload.timings))
         prose = f"Set {proxy.where_to_set} to {seconds + drain + TIME_TO_EXIT}s. {prose}"

@@ -16,7 +16,7 @@ from lameduck.manifests.discovery import discover
 from lameduck.manifests.edits import edited_document, with_edits
 from lameduck.manifests.excerpts import problem_of
 from lameduck.manifests.fields import Manifest, ShapeError
-from lameduck.manifests.loading import Manifests, load_objects
+from lameduck.manifests.loading import Loaded, Manifests, load_objects
 from lameduck.manifests.parsing import Data
 from lameduck.manifests.releases.options import HelmOptions
 from lameduck.manifests.source import Origin, Problem
@@ -106,6 +106,21 @@ def refusing_misshapen() -> Iterator[None]:
         raise _refusal(problem_of(error)) from None
 
 
+def load_to_rehearse(paths: Sequence[Path], stdin: IO[bytes] | None, helm: HelmOptions) -> Loaded:
+    """Load the manifests and Secrets in the files that a rehearsal is given.
+
+    A chart is rendered only with the values in `helm`. If the files hold no workload, the releases
+    that they declare for Argo CD, Flux or helmfile are rendered instead.
+    """
+    inputs = discover(paths, lambda _: False)
+    loaded = load_files(inputs, structs.replace(helm, finds_releases=False), stdin, secrets=True)
+    manifests = [each for found in loaded.manifests.values() for each in found]
+    # Standard input cannot be read twice, and a declared release would ignore --values and --set.
+    if stdin or helm.values or helm.sets or loaded.problems or Inventory(manifests).templates:
+        return loaded
+    return load_files(inputs, helm, None, secrets=True)
+
+
 def select_workload(
     paths: Sequence[Path],
     stdin: IO[bytes] | None,
@@ -119,8 +134,7 @@ def select_workload(
     chart's tests. Raise `LameduckError` if a file has a problem, or unless exactly one workload
     matches.
     """
-    inputs = discover(paths, lambda _: False)
-    loaded = load_files(inputs, structs.replace(helm, finds_releases=False), stdin, secrets=True)
+    loaded = load_to_rehearse(paths, stdin, helm)
     selected = SelectedWorkload(loaded.manifests, 0, cluster, loaded.secrets or ())
     if problems := [*loaded.problems, *map(problem_of, selected.inventory.misshapen.values())]:
         raise _refusal(problems[0])

@@ -320,11 +320,14 @@ class _PlanBuilder:
         for fault in list(self._faults(uncapped, *_GRACE_IS_FOR)):
             if fault.fix:
                 what = _GRACE_IS_FOR[fault.rule].format(fault.container or "the mesh's proxy")
-                self._raise_grace(_grace_in(fault.fix), f"It covers {what} ({fault.rule.id}).")
+                reason = f"The longer grace period covers {what} ({fault.rule.id})."
+                self._raise_grace(_grace_in(fault.fix), reason)
         if slowest := self._pod.slowest_stop:
             took = slowest.seconds + (0 if slowest.had_hook else self._fixes.longest_sleep)
             if is_near_miss(took, self._workload.grace):
-                reason = "A recorded stop would use 80% or more of a shorter one (near-miss)."
+                reason = (
+                    "A recorded stop would use 80% or more of a shorter grace period (near-miss)."
+                )
                 self._raise_grace(grace_after_seeing(took), reason)
 
     def _harm(self) -> str | None:
@@ -352,7 +355,7 @@ class _PlanBuilder:
 
     def _add(self, sleeps: Sequence[AddedSleep], fix: edits.Fix) -> None:
         """Add the sleeps that are longer than those planned so far, and the grace in their fix."""
-        grace = self._capped(_grace_in(fix), "It covers the preStop sleep.")
+        grace = self._capped(_grace_in(fix), "The longer grace period covers the preStop sleep.")
         self._take(PodFixes(tuple(sleeps), grace))
 
     def _raise_grace(self, seconds: int, reason: str) -> None:

@@ -186,19 +186,26 @@ def _shell_message(container: Container, blocker: Blocker) -> str:
 
 
 def _shell_cure(container: Container, blocker: Blocker) -> str:
-    program = _child_of(container, blocker)
+    program, skips = _child_of(container, blocker), ""
+    if blocker.is_in_background:
+        skips = " That needs it to be the script's last command, with no `&`."
+    elif blocker.has_more_to_run:
+        skips = " What the script runs after it would then never run."
     if container.launch.signal in blocker.traps:
-        return f"Start {program} with `exec` and drop the trap. {remedies.SHELL_FORWARDS_AND_WAITS}"
+        cure = f"Start {program} with `exec` and drop the trap.{skips}"
+        return f"{cure} {remedies.SHELL_FORWARDS_AND_WAITS}"
     if blocker.runs[:1] in (("command",), ("setsid",)):
-        return f"Replace `{blocker.runs[0]}` with `exec`, so that the app replaces the shell."
+        return (
+            f"Replace `{blocker.runs[0]}` with `exec`, so that the app replaces the shell.{skips}"
+        )
     if blocker.is_shared:
         return (
             f"Start {program} with `exec`, in a command that only this container reaches. The "
             "present one may have other uses, which `exec` would break."
         )
-    cure = remedies.exec_before(program)
+    cure = remedies.exec_before(program) + skips
     if blocker.unread_below:
-        return f"{cure} It was not read: if it starts the app, it must use `exec` too."
+        return f"{cure} {program} was not read: if it starts the app, it must use `exec` too."
     if blocker.below and blocker.below.obstacle is Obstacle.LAUNCHER:
         return f"{cure} {remedies.without_launcher(blocker.below.name)}"
     if len(blocker.lacking_exec) > 1:

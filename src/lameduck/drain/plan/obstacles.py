@@ -23,7 +23,7 @@ from lameduck.model.findings import Finding, ObjectRef
 from lameduck.model.words import with_code
 
 _MAKE_ROOM = "Add a node that can take it, or relax what keeps it off the others."
-_MAY_SCALE_UP = "The cluster's autoscaler may add a node. The estimate omits the time for that."
+_MAY_SCALE_UP = "The cluster's autoscaler may add a node. The time below does not include that."
 
 
 class NodeFacts(Struct, frozen=True):
@@ -101,7 +101,7 @@ class ObstacleFinder(Struct, frozen=True):
             return None
         message, cure = blocker.message, blocker.cure
         if any(each.ref == pod.workload and not each.refusal for each in facts.surges):
-            cure = f"Add `--surge`, or else:\n{cure}"
+            cure += "\n\nOr add `--surge`, which runs one more replica until the pod has moved."
         is_overridden = self.options.disable_eviction or self.options.deletes_at_deadline
         if is_overridden:
             message += " The drain would break it."
@@ -204,7 +204,10 @@ class ObstacleFinder(Struct, frozen=True):
         if hold := held_by(pod.metadata):
             message = f"It is held {hold}."
         elif state == StateLabel.BUSY:
-            message = "It is busy, so it would be held until it is idle. The estimate omits that."
+            message = (
+                "It is busy, so it would be held until it is idle. The time below does not include "
+                "that wait."
+            )
         else:
             return None
         cure = with_code("To interrupt its job instead:", how_to_release(pod.metadata, self.target))

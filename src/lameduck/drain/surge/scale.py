@@ -277,11 +277,11 @@ class TemporaryScale:
             record = RECORD.fullmatch(_labels(found)[SURGE])
             value = _value(found, resource)
             if record and str(value) == record[1]:
-                state = f"is back at {field}: {value}"
+                state = f"is back at `{field}: {value}`"
             elif by_the_hpa:
-                state = f"is left at {field}: {value}, which its HPA has chosen from its metrics"
+                state = f"is left at `{field}: {value}`, which its HPA has chosen from its metrics"
             else:
-                state = f"is left at {field}: {value}, since someone else has changed that value"
+                state = f"is left at `{field}: {value}`, since someone else has changed that value"
             labels = dict.fromkeys((SURGE, SURGE_FOR, SURGE_BY, SURGE_RENEWED))
             return {"metadata": {"labels": labels}}
 

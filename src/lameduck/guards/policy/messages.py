@@ -26,7 +26,7 @@ _ROOM_FOR_WARNINGS = 3000
 """The rest of the 4,096 characters is left for other webhooks and for Pod Security."""
 _LONGEST_NAME, _LONGEST_TEXT = 80, 600
 _MOST_IN_A_REFUSAL = 10
-_CODE = r"(?m)((?:^    .*\n?)+)"
+_CODE = r"(?m)(:?)\n*((?:^    .*\n?)+)"
 
 
 def warnings_for(about: ObjectRef, notices: Sequence[str], faults: Sequence[Fault]) -> list[str]:
@@ -98,13 +98,15 @@ def _lines(head: str, text: str) -> list[str]:
     head, text = f"lameduck: {as_one_line(head)} ", as_one_line(text)
     if len(text) > _LONGEST_TEXT:
         text = f"{text[:_LONGEST_TEXT]} ..."
-    return textwrap.wrap(
-        text,
+    # Code is copied, so a line does not end inside it. `as_one_line` has removed any NUL.
+    lines = textwrap.wrap(
+        re.sub("`[^`]*`", lambda code: code[0].replace(" ", "\0"), text),
         _LONGEST_WARNING,
         initial_indent=head,
         subsequent_indent=f"{head}... ",
         break_on_hyphens=False,
     )
+    return [line.replace("\0", " ") for line in lines]
 
 
 def _name(ref: ObjectRef) -> str:
@@ -122,16 +124,21 @@ def _indent_of(line: str) -> str:
 
 
 def _cure_on_one_line(fault: Fault) -> str:
-    """Return a fault's cure with each block of code in backticks, and its YAML in flow style."""
+    """Return a fault's cure with each block of code in backticks, and its YAML in flow style.
+
+    A script of several lines cannot be written on one, so it is left out.
+    """
 
     def inline(block: re.Match[str]) -> str:
-        code = textwrap.dedent(block[0]).strip()
+        code = textwrap.dedent(block[2]).strip()
+        if "\n" not in code:
+            return f"{block[1]} `{code}` "
         with contextlib.suppress(yaml.YAMLError):
-            if "\n" in code and isinstance(data := yaml.safe_load(code), dict):
+            if isinstance(data := yaml.safe_load(code), dict):
                 flow = yaml.safe_dump(
                     data, default_flow_style=True, sort_keys=False, width=sys.maxsize
                 )
-                return f"`{flow.strip()[1:-1]}` "
-        return "".join(f"`{line.strip()}` " for line in code.split("\n"))
+                return f"{block[1]} `{flow.strip()[1:-1]}` "
+        return f"{'.' if block[1] else ''} `lameduck check` prints the code. "
 
     return re.sub(_CODE, inline, fault.cure or fault.rule.cure)

@@ -12,8 +12,8 @@ from lameduck.manifests.releases.options import ChartSettings, HelmOptions
 from lameduck.manifests.releases.release import Release
 from lameduck.manifests.releases.values import values_file
 
-_PRODUCTION = {"prod", "production", "prd", "live"}
-_ENVIRONMENTS = _PRODUCTION | {
+PRODUCTION = {"prod", "production", "prd", "live"}
+_ENVIRONMENTS = PRODUCTION | {
     *("staging", "stage", "stg", "preprod", "nonprod"),
     *("integration", "uat", "qa", "dev", "development"),
 }
@@ -60,7 +60,7 @@ def assumed_releases(chart: Path, options: HelmOptions) -> Iterator[Release]:
         words = [word for word in re.split("[-._]", file.stem.lower()) if word != "values"]
         is_environment = bool(words) and (_ENVIRONMENTS & set(words) or takes_any_name)
         if is_environment and not _NOT_DEPLOYED & set(words) and file.is_file():
-            has_production = has_production or (len(words) == 1 and words[0] in _PRODUCTION)
+            has_production = has_production or (len(words) == 1 and words[0] in PRODUCTION)
             yield replace(default, values=(values_file(file),), environment="-".join(words))
     if not has_production:
         yield default

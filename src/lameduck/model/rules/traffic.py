@@ -19,7 +19,8 @@ ONLY_SLEEP_SAVES_WORK = Rule(
     Severity.WARNING,
     title="Only the preStop sleep saves running requests",
     cause="The program cuts its requests on the stop signal. Those of the rehearsal ended during "
-    "the sleep, but one that takes longer than the sleep less the routing delay is lost.",
+    "the sleep, but a slower one is lost. With a 5s sleep and a 1s routing delay, that is any "
+    "request that takes over 4s.",
     evidence="No routed request was lost, and one more, sent just before the signal, was cut.",
     cure="On the stop signal, wait for running requests and only then exit. If the program cannot, "
     "keep the sleep longer than the routing delay plus its slowest request.",

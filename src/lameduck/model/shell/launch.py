@@ -29,6 +29,7 @@ from lameduck.model.shell.invocation import (
 )
 from lameduck.model.shell.package_scripts import package_script
 from lameduck.model.shell.paths import StepKind
+from lameduck.model.shell.start_commands import ON_EXIT
 from lameduck.model.shell.tracing import locate
 
 _DEEPEST = 8
@@ -130,6 +131,8 @@ class Blocker(Struct, frozen=True):
     """The command line that the parent runs, if it is known."""
     is_in_background: bool = False
     """Whether the script starts the app with `&`."""
+    has_more_to_run: bool = False
+    """Whether the script has later commands or an EXIT trap, which `exec` would skip."""
     is_conditional: bool = False
     """Whether the signal does reach the app if the script takes another branch."""
     below: "Blocker | None" = None
@@ -383,6 +386,7 @@ def _common_to(launches: Sequence[Launch]) -> Launch:
         blocker = replace(
             blocker,
             certain=all(each.certain for each in blockers),
+            has_more_to_run=any(each.has_more_to_run for each in blockers),
             lacking_exec=tuple(dict.fromkeys(chain(*places))) if all(places) else (),
         )
         return replace(chosen, blocker=blocker)
@@ -435,4 +439,5 @@ def _blocker(ending: ScriptEnding, start: ScriptStart) -> Blocker | None:
         traps=tuple(signal for signal, _ in ending.path.traps if signal.startswith("SIG")),
         runs=ending.program.argv if ending.program else (),
         is_in_background=ending.program in ending.path.jobs,
+        has_more_to_run=ending.path.went_on or ON_EXIT in dict(ending.path.traps),
     )

@@ -9,17 +9,19 @@ from lameduck.output.check.coverage import a_few_of
 
 
 def where_deployed(diagnostic: Diagnostic, repeats: Sequence[Diagnostic]) -> str:
-    """Return sentences that say which Helm release has a finding, and where else it occurs.
+    """Return sentences that say which release or overlay has a finding, and where else it occurs.
 
     An example is "In the release web (apps/web.yaml). Also in overlays/prod." The first sentence is
     given only if a file, such as an Argo CD Application, declares the release, or if the release is
-    for a named environment, such as "staging". The second names the overlays or releases of
-    `repeats`, which are the same finding elsewhere. If neither applies, the result is empty.
+    for a named environment, such as "staging". It names the kustomization if the finding points at
+    one of its bases or patches. The second names the overlays or releases of `repeats`, which are
+    the same finding elsewhere. If neither applies, the result is empty.
     """
     source = diagnostic.source
     others = [each.source for each in repeats]
     release = source.release
-    if release is None or not (release.declared_in or release.environment):
+    is_in_a_layer = source.build and diagnostic.excerpt.file != source.name
+    if not (is_in_a_layer or (release and (release.declared_in or release.environment))):
         return f"Also in {a_few_of(_names_of(others))}." if others else ""
     own, *rest = _names_of([source, *others])
     return f"In {own}." + (f" Also in {a_few_of(rest)}." if rest else "")

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from lameduck import __version__
 from lameduck.check.report import CheckReport, Diagnostic
+from lameduck.manifests.excerpts import template_of
 from lameduck.model.findings import Finding, Rule
 from lameduck.output.check.coverage import describe
 from lameduck.output.check.data import coverage_text, without_repeats
@@ -62,7 +63,9 @@ def _rule(rule: Rule) -> dict[str, Any]:
 def _result(diagnostic: Diagnostic, finding: Finding, rule_index: int) -> dict[str, Any]:
     text = " ".join((f"{diagnostic.fault.manifest}:", finding.message, *finding.evidence))
     # Code scanning tracks an alert by this text's hash, so a change to it reopens every alert.
-    identity = repr((finding.rule, finding.file, finding.object, finding.container))
+    # A base has an alert for each overlay in which it differs, so the file is the kustomization.
+    file = finding.file and template_of(diagnostic.fault.at.manifest.document)
+    identity = repr((finding.rule, file, finding.object, finding.container))
     return {
         "ruleId": finding.rule,
         "ruleIndex": rule_index,

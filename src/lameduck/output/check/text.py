@@ -85,7 +85,8 @@ def _print_group(page: Page, group: list[Diagnostic], repeats: _Repeats) -> None
     print_evidence_and_cure(page, finding)
     for kind, flags in _HOW_TO_FIX.items():
         if fixable := sum(each.fix == kind for each in group):
-            what = "this" if len(group) == 1 else f"{fixable} of these"
+            every = {1: "this", 2: "both"}.get(fixable, f"all {fixable}")
+            what = every if fixable == len(group) else f"{fixable} of these"
             how = f"`{flags}` {_what_fix_does(first)} {what}."
             if first.is_live:
                 where = "`--unsafe-fixes` adds" if kind == "unsafe" else "Below is"

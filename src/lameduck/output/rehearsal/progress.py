@@ -11,7 +11,7 @@ _WORDS = {
     Stage.SUBMITTING: "Submitting the work",
     Stage.CONNECTING: "Getting ready to watch, and to send traffic",
     Stage.DISRUPTING: "Stop requested; waiting for the pods to end",
-    Stage.RECOVERING: "Waiting for the workload to be whole again",
+    Stage.RECOVERING: "Waiting until all of the workload's pods are ready",
     Stage.IN_HOOK: "Stop requested; in the preStop hook",
     Stage.SIGNALLED: "Signalled; waiting for it to exit",
     Stage.EXITED: "Exited",

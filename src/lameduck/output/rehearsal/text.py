@@ -24,8 +24,9 @@ from lameduck.rehearse.result import Recommendation, RehearsalReport, RunResult,
 if TYPE_CHECKING:
     from lameduck.rehearse.proof import Proof
 
-FOR_THE_APP = "What these edits cannot cure"
+FOR_THE_APP = "Still to fix"
 _FIRST_REDIRECT = 300
+_FOR_ANOTHER_RUN = ", since another run needed more than the one shown"
 
 
 def print_report(
@@ -169,7 +170,7 @@ def heading(result: RunResult) -> Iterator[tuple[str, str]]:
     if disruption:
         settings[0] = f"{disruption.trigger}, {count(len(disruption.records), 'pod')}"
         if len(disruption.records) > 1:
-            settings[0] += " laid over one another"
+            settings[0] += " shown on one timeline"
     if isinstance(hook := plan.main.pre_stop, ExecAction):
         settings.append(f"preStop {shown_command(hook.command)}")
     elif isinstance(hook, HttpGetAction):
@@ -201,10 +202,10 @@ def _traffic_lines(result: RunResult) -> Iterator[tuple[str, str]]:
 
 def _routing(routing: Routing) -> str:
     if not routing.at_least and routing.at_most is None:
-        return "not measured (lower bound 0s): only a failed request shows which pod it reached"
+        return "not measured, since only a failed request shows that it reached a stopping pod"
     lasted = f"kept reaching a stopping pod for at least {seconds(routing.at_least)}"
     if routing.at_most is None:
-        return f"{lasted}, which is only a lower bound"
+        return f"{lasted}, and perhaps for longer"
     return f"{lasted}, at most {seconds(routing.at_most)}"
 
 
@@ -294,12 +295,16 @@ def _advice_lines(result: RunResult, advice: Recommendation) -> Iterator[str]:
     sleep = advice.pre_stop_seconds
     has_unjudged = bool(result.judged_requests.having(Judgement.NOT_JUDGED))
     flags = []
+    # `advice` covers every run, whereas the cures that are shown are those of `result` alone.
+    own = result.recommendation or advice
+    more_sleep = _FOR_ANOTHER_RUN if (sleep or 0) > (own.pre_stop_seconds or 0) else ""
+    more_grace = _FOR_ANOTHER_RUN if advice.grace_seconds > own.grace_seconds else ""
     if sleep and isinstance(hook, ExecAction | HttpGetAction):
-        yield f"preStop: `sleep {sleep}` before what the hook does"
+        yield f"preStop: `sleep {sleep}` before what the hook does{more_sleep}"
     elif sleep and isinstance(hook, SleepAction) and 0 <= sleep - hook.seconds < 1:
         yield f"preStop sleep: {sleep}s, as now"
     elif sleep:
-        yield f"preStop sleep: {sleep}s"
+        yield f"preStop sleep: {sleep}s{more_sleep}"
         flags.append(f"--pre-stop-sleep {sleep}")
     elif sleep == 0 and plan.traffic and plan.traffic.routing_delay and not has_unjudged:
         yield "preStop sleep: none; the server keeps serving through the routing delay"
@@ -307,7 +312,7 @@ def _advice_lines(result: RunResult, advice: Recommendation) -> Iterator[str]:
     least = f"at least {advice.min_grace_seconds}s"
     if advice.min_grace_seconds > effective_grace(plan.pod.grace):
         guess = " (a guess: the stop was cut short)" if advice.grace_is_a_guess else ""
-        yield f"grace period: {least}{guess}"
+        yield f"grace period: {least}{guess}{more_grace}"
         flags.append(f"--grace {advice.grace_seconds}")
     elif not any(each.stop and each.stop.killed for each in result.observation.containers):
         present = seconds(plan.pod.grace)

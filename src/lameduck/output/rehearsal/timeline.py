@@ -93,7 +93,7 @@ def _process_moments(
 
 def _signal(seen: Observation, at: float) -> str:
     if seen.disruption:
-        return "stop signal due"
+        return "stop signal sent (the time is estimated)"
     first = "PID 1"
     if seen.isolation is Isolation.NONE:
         first = "the child"

@@ -13,7 +13,7 @@ from lameduck.model.durations import seconds
 from lameduck.model.grace import NEAR_MISS_SHARE
 from lameduck.model.words import with_code
 from lameduck.rehearse.cluster.disruption import Routing
-from lameduck.rehearse.diagnosis.facts import StopFacts
+from lameduck.rehearse.diagnosis.facts import Loss, StopFacts
 from lameduck.rehearse.result import Recommendation
 from lameduck.workload.routing_delays import sleep_that_check_advises
 from lameduck.workload.workload import Workload
@@ -69,20 +69,26 @@ def with_safe_sleep(advice: Recommendation, facts: StopFacts, workload: Workload
     )
 
 
-def explain_sleep(sleep: int, measured: float, routing_delay: int, workload: Workload) -> str:
-    """Return text that tells the user why a preStop sleep of `sleep` seconds is recommended.
+def explain_sleep(sleep: int, measured: float, facts: StopFacts, workload: Workload) -> str:
+    """Return text that tells the user how a recommended preStop sleep of `sleep` seconds adds up.
 
     `measured` is the seconds for which requests still reached a terminating pod, and
-    `routing_delay` is that time with a margin. The text ends with the config line that makes
-    `lameduck check` assume the same `routing_delay`.
+    `facts.routing_delay` is that time with a margin. The text ends with the config line that makes
+    `lameduck check` assume the same routing delay.
     """
-    by_check = sleep_that_check_advises(workload, routing_delay)
-    same = f"advises the same {sleep}s"
+    delay = math.ceil(facts.routing_delay)
+    by_check = sleep_that_check_advises(workload, delay)
+    is_for_requests = sleep > by_check and facts.losses[Loss.ABANDONED]
+    rest = "for the last requests to finish" if is_for_requests else "to spare"
+    then = f"It then advises the same {sleep}s."
     if by_check != sleep:
-        same = f"advises {by_check}s, since it cannot see how long this server's requests need"
+        then = "It cannot see how long requests take, so keep the sleep that is recommended here."
     return with_code(
-        f"Routing took {seconds(measured)} here and can be slower on a busy day, so the sleep "
-        f"allows for at least twice that, plus 1s. With this line in .lameduck.toml, `lameduck "
-        f"check` {same}. The chart takes that file as `--set-file config=.lameduck.toml`.",
-        f'routing-delay = "{routing_delay}s"',
+        f"The recommended sleep is {sleep}s: {delay}s for routing, and {sleep - delay}s {rest}. "
+        f"Routing took {seconds(measured)} here, and is given at least twice that, since it can be "
+        "slower on a busy day.\n\n"
+        "To have `lameduck check` allow for the same routing delay, put the line below in "
+        f".lameduck.toml. {then} lameduck's chart takes that file as "
+        "`--set-file config=.lameduck.toml`.",
+        f'routing-delay = "{delay}s"',
     )

@@ -332,8 +332,8 @@ def _diagnose(stop: LiveStop, measured_delay: float) -> RunResult:
         advice = sleeps.with_safe_sleep(advice, facts, stop.workload)
     findings = [*_recorded_findings(facts, disruption), *losses.findings(facts, advice)]
     helped = next((each for each in findings if each.rule in _HELPED_BY_A_SLEEP), None)
-    if helped and measured_delay and advice.pre_stop_seconds:
-        why = sleeps.explain_sleep(advice.pre_stop_seconds, measured_delay, delay, stop.workload)
+    if helped and measured_delay and disruption.routing and advice.pre_stop_seconds:
+        why = sleeps.explain_sleep(advice.pre_stop_seconds, measured_delay, facts, stop.workload)
         cure = wording.paragraphs(helped.cure, why)
         findings[findings.index(helped)] = structs.replace(helped, cure=cure)
     result = result_of(seen, judged_requests, facts, findings, doubts, advice)

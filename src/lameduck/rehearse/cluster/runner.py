@@ -193,7 +193,7 @@ class ClusterRehearsal:
             edited,
             shown,
             "patched",
-            f"patch {workload} as above, which replaces its pods; the old ones still stop badly",
+            f"patch {workload} as above, which replaces its pods; the old ones lack the fix",
             "Make the same change in its source, or the next deploy will undo it",
         )
         return await self._confirm_and_prove(proof, workload, offer, confirm)
@@ -217,7 +217,7 @@ class ClusterRehearsal:
             restart.command,
             "restarted",
             f"restart {workload} as above, for the auto-fix guard to fix its new pods; the old "
-            "ones still stop badly",
+            "ones lack the fix",
             enough,
         )
         proof = await self._confirm_and_prove(proof, workload, offer, confirm)

@@ -116,7 +116,7 @@ class _Rollout(PodDisruption):
     def description(self) -> str:
         """A phrase that says which workload will be restarted, for the user to confirm."""
         pods = count(len(self.pods_to_stop), "pod")
-        return f"restart {self._workload}, which replaces its {pods} and is not undone"
+        return f"restart {self._workload}, which replaces its {pods}; this cannot be undone"
 
     @property
     def _strategy(self) -> Json:

@@ -6,6 +6,9 @@ Each failed request and each SIGKILL is attributed to one cause.
 from collections.abc import Iterable
 from dataclasses import replace
 
+from msgspec import structs
+
+from lameduck.model import remedies
 from lameduck.model.findings import Finding, verdict_of
 from lameduck.rehearse.diagnosis import caveats, exits, hooks, losses, signals
 from lameduck.rehearse.diagnosis.facts import StopFacts
@@ -56,6 +59,8 @@ def result_of(
     workload.
     """
     in_order = tuple(sorted(findings, key=lambda finding: finding.severity.rank))
+    if advice:
+        in_order, advice = _with_one_grace_period(in_order, advice)
     doubts = (*caveats.doubts(observation, judged_requests, facts), *more_doubts)
     return RunResult(
         observation=observation,
@@ -66,6 +71,23 @@ def result_of(
         untested=tuple(caveats.untested(observation, facts)),
         recommendation=advice,
     )
+
+
+def _with_one_grace_period(
+    findings: tuple[Finding, ...], advice: Recommendation
+) -> tuple[tuple[Finding, ...], Recommendation]:
+    """Return the findings and `advice`, all with the longest grace period that any of them advises.
+
+    A cure has a figure of its own if it is for another container, or comes from a pod's record.
+    """
+    grace = max((remedies.grace_advised_in(each.cure) for each in findings), default=0)
+    if grace > advice.grace_seconds:
+        advice = replace(advice, min_grace_seconds=grace, grace_seconds=grace)
+    restated = (
+        structs.replace(each, cure=remedies.with_grace_period(each.cure, advice.grace_seconds))
+        for each in findings
+    )
+    return tuple(restated), advice
 
 
 def _with_grace_for(

@@ -113,7 +113,7 @@ def _swallowed(facts: StopFacts) -> Finding:
     end = wording.killed_after(facts)
     if not facts.stop.killed:
         end = f"When {pid1.name} exited, {app.name} was killed"
-    cure = remedies.exec_before(app.name)
+    cure = f"{remedies.exec_before(app.name)} {remedies.EXEC_SKIPS_THE_REST}"
     if launchers := facts.process_chain.having(Role.LAUNCHER):
         cure = (
             f"{remedies.without_launcher(launchers[0].name)} Or put `exec` before its command in "

@@ -19,6 +19,7 @@ from lameduck.rehearse.result import Recommendation
 from lameduck.rehearse.traffic.request import Request
 
 _TIMES_LONGER_TO_MEASURE = 10
+_SLEEP_INSTEAD = "If you cannot change the image, a preStop sleep is all that the manifest can do."
 
 
 def requests(some: Sequence[Request]) -> str:
@@ -83,7 +84,9 @@ def longer_drain_limit(facts: StopFacts) -> str:
 
     If lameduck knows of no such setting for this server, say so and give general advice.
     """
-    unknown = f"lameduck knows of no setting of {facts.app.name} that cures this."
+    # A cluster shows no processes, so the program's name is not known there.
+    name = f"the container `{facts.app.name}`" if facts.observation.disruption else facts.app.name
+    unknown = f"lameduck knows of no setting of {name} that cures this."
     general = f"{unknown} {traffic.EXIT_WITH_WORK_IN_FLIGHT.cure}"
     return _drain_limit(facts) or paragraphs(general, _sleep_instead(facts))
 
@@ -106,10 +109,15 @@ def _sleep_instead(facts: StopFacts) -> str:
     if not facts.losses[Loss.ABANDONED]:
         return ""
     return (
-        "If you cannot change the image, a preStop sleep is all that the manifest can do. It saves "
-        "only requests that are shorter than the sleep less the routing delay "
-        f"({seconds(facts.routing_delay)}), and none that a keep-alive client sends late."
+        f"{_SLEEP_INSTEAD} It must last for the routing delay ({seconds(facts.routing_delay)}) "
+        "plus your slowest request. Even then, a request that a keep-alive client sends late is "
+        "lost."
     )
+
+
+def without_the_sleep(cure: str) -> str:
+    """Return a cure for abandoned requests without its last part, which offers a preStop sleep."""
+    return cure.partition(_SLEEP_INSTEAD)[0].rstrip()
 
 
 def add_sleep(facts: StopFacts, advice: Recommendation, purpose: str) -> str:

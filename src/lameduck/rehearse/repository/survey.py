@@ -14,6 +14,7 @@ from lameduck.images.builds.declarations import skaffold_builds
 from lameduck.images.builds.matching import BuildMatcher
 from lameduck.images.builds.project import Project
 from lameduck.images.repository_files import text_of
+from lameduck.manifests.releases.options import ChartSettings
 from lameduck.model.errors import LameduckError
 from lameduck.rehearse.repository import commands, compose
 from lameduck.rehearse.repository.compose import ComposeFile
@@ -40,11 +41,11 @@ class Survey:
             self.unread.append(f"{path}: {error.message}")
 
 
-def survey_repository(top: Path) -> Survey:
+def survey_repository(top: Path, charts: Sequence[ChartSettings] = ()) -> Survey:
     """Scan the repository at `top`, and return the rehearsals to propose for its services.
 
     The paths in the result are relative to `top`. The process's working directory is changed to
-    `top` during the call.
+    `top` during the call. `charts` are the config file's `[[chart]]` tables.
     """
     survey = Survey()
     name = top.resolve().name
@@ -53,7 +54,7 @@ def survey_repository(top: Path) -> Survey:
         composes = list(_compose_files(files, name, survey))
         artifacts = list(_skaffold_artifacts(files, survey))
         images = list(built_images(_readable_dockerfiles(files, survey), composes, artifacts, name))
-        workloads = declared_workloads(survey.unread)
+        workloads = declared_workloads(survey.unread, charts)
         survey.proposals += _for_workloads_and_images(workloads, images)
         has_an_image = {each.dockerfile.parent for each in images}
         has_an_image |= {each.context for each in images}
