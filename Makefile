@@ -6,7 +6,7 @@ SLOW_TESTS := slow and not stacks
 # With it, every pytest worker would compile all the tests again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-without-lab wheel quick stacks stories lab lab-down lint format docs bench tools bytecode clean
+.PHONY: demo test test-without-lab wheel quick oldest stacks stories lab lab-down lint format docs bench tools bytecode clean
 
 demo: .venv/.demo ## Rehearse a server that loses requests, then the same server mended
 	@$(BIN)/python examples/demo/run.py
@@ -26,6 +26,13 @@ wheel: | $(BIN)/pip ## Build the wheel into dist/
 
 quick: lint bytecode ## Less the tests that wait on servers; under a minute
 	$(BIN)/pytest -n 3 -q --dist worksteal -m "not slow and not stacks"
+
+oldest: ## The quick tests, with the oldest version of each dependency that pyproject.toml allows
+	$(PYTHON) -m venv --clear .tools/oldest
+	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",$$/\1==\2/p' pyproject.toml > .tools/oldest/pins
+	.tools/oldest/bin/pip install --quiet --editable '.[dev]'
+	.tools/oldest/bin/pip install --quiet --no-warn-conflicts --requirement .tools/oldest/pins
+	.tools/oldest/bin/pytest -n 3 -q --dist worksteal -m "not slow and not stacks"
 
 stacks: tools bytecode ## The real servers, and the further cases of slow tests, that `make test` has no time for
 	$(BIN)/pytest -n 2 -q --dist loadgroup --snapshot-warn-unused -m stacks
