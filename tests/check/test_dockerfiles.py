@@ -2,6 +2,7 @@
 
 import pytest
 
+from lameduck.images.builds.declarations import compose_builds
 from tests.support.manifests import deployment
 from tests.support.repository import IMAGE, alarms, checked, evidence
 
@@ -108,6 +109,15 @@ def test_a_public_image_is_matched_if_the_repository_publishes_it(tmp_path):
 def test_a_public_image_with_a_common_name_is_at_most_assumed(tmp_path, other, expected):
     files = {"server/Dockerfile": SHELL_FORM, "values.yaml": f"repository: {other}"}
     assert alarms(checked(tmp_path, files, image="temporalio/server:1")) == expected
+
+
+@pytest.mark.parametrize(
+    "args", ["{A: 0, B: false, C: true, D: '', E: null}", "[A=0, B=false, C=true, D=, E]"]
+)
+def test_a_build_argument_is_left_out_only_if_it_has_no_value(tmp_path, args):
+    (path := tmp_path / "compose.yml").write_text(f"services: {{x: {{build: {{args: {args}}}}}}}")
+    (build,) = compose_builds(path)
+    assert build.arguments == {"A": "0", "B": "false", "C": "true", "D": ""}
 
 
 def test_a_dockerfile_outside_the_checked_folder_is_found(tmp_path):

@@ -124,15 +124,21 @@ def _build(
     if fields.get("dockerfile_inline") or fields.get("dockerfile-inline"):
         return RepositoryBuild(None, context, images, names)
     file = substitute(str(fields.get("dockerfile") or "Dockerfile"), {})
-    pairs = (str(each).partition("=")[::2] for each in sequence(fields.get("args")))
-    given = {**dict(pairs), **mapping(fields.get("args"))}
-    arguments = {
-        str(name): UNKNOWN if "{{" in str(value) else substitute(str(value), {})
-        for name, value in given.items()
-        if value
-    }
+    arguments = dict(_arguments(fields.get("args")))
     target = substitute(str(fields.get("target") or ""), {})
     return RepositoryBuild(normalised(context / file), context, images, names, target, arguments)
+
+
+def _arguments(given: object) -> Iterator[tuple[str, str]]:
+    """Yield the build arguments in a mapping, or in a list of `NAME=VALUE`, as text.
+
+    A name with no value takes one from the builder's environment, if any, and is left out.
+    """
+    pairs = (str(each).split("=", 1) for each in sequence(given) if "=" in str(each))
+    for name, value in (*pairs, *mapping(given).items()):
+        if value is not None:
+            text = str(value).lower() if isinstance(value, bool) else str(value)
+            yield str(name), UNKNOWN if "{{" in text else substitute(text, {})
 
 
 def _hcl_blocks(text: str) -> dict[str, Any]:
