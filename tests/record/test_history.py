@@ -194,6 +194,12 @@ def test_a_database_that_cannot_be_used_is_left_as_it_is(db, how, words):
     assert db.read_bytes() == before
 
 
+def test_a_record_that_is_not_utf_8_is_an_error_and_not_a_traceback(db):
+    with Store(db, writable=True) as store:
+        store.db.execute("UPDATE terminations SET record = ?", (b'{"owner":"\xff"}',))
+    lameduck("history", "--db", db).assert_refused("is corrupt")
+
+
 @pytest.mark.parametrize("fault", ["is locked", "the disk is full"])
 def test_records_wait_until_the_store_takes_them(db, monkeypatch, fault):
     monkeypatch.setattr(store_module, "_LOCK_TIMEOUT", 0.05)

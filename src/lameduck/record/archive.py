@@ -63,11 +63,10 @@ class Archive:
     async def add(self, records: Sequence[Termination], *, force: bool = False) -> list[Notice]:
         """Write records to the history database, or keep them in memory if that fails.
 
-        Return the messages to show the user: one if writing has just begun to fail or works again,
-        and otherwise none. For some seconds after a failure, records are only kept in memory,
-        unless `force` is set.
-
-        At most 50,000 are kept there, and the oldest are dropped.
+        Return messages for the user on what has changed: that writing has begun to fail, that it
+        works again, or that the backup could not be written. For ten seconds after a failure,
+        records are only kept in memory, unless `force` is set. At most 50,000 are kept there, and
+        the oldest are dropped.
         """
         self._buffer += records
         now, previous_error = time.time(), str(self._error)

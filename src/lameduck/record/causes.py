@@ -36,7 +36,11 @@ _MAX_SCALE_DOWNS, _MAX_DELETED_OWNERS = 16, 256
 
 
 def cause_of(evidence: Evidence) -> Cause | None:
-    """Return why the pod or container was stopped, or None if it crashed or finished its work."""
+    """Return why the pod or container was stopped, or None if it seems to have ended by itself.
+
+    That is so if it crashed or finished its work, and for any container's restart whose Killing
+    Event was not seen.
+    """
     if evidence.container:
         restart = evidence.restart
         return _BY_RESTART_REASON.get(restart.restart_reason, Cause.PROBE_KILL) if restart else None

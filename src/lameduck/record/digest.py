@@ -72,7 +72,7 @@ class StopDigest(Struct, gc=False):
     clean_since_fault: int
     """The number of clean stops after the last faulty one, or of all clean stops with no fault."""
     sample: list[Termination]
-    """A few whole records without their logs, newest first.
+    """A few whole records without their logs and labels, newest first.
 
     They are the last stop with each verdict, and the first and last stop blamed on each rule.
     """
@@ -113,7 +113,8 @@ def digests(store: Store, cluster: ClusterName | None, query: DigestQuery) -> It
     """Yield the totals and sample records of each workload that has stops matching `query`.
 
     Only the records of `cluster` are read. None reads them all, which suits the controller's store,
-    since that holds only one cluster's.
+    since that holds only one cluster's. Raise `LameduckError` if the store cannot be read, or a
+    sample record cannot be decoded.
     """
     bounds = [query.start_of(each) for each in range(INTERVALS + 1)]
     with store.translating_errors():

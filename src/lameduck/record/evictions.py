@@ -21,7 +21,11 @@ _LATEST_EXIT = stop_times(MIN_GRACE, hook_takes=NEVER).kill_at + 2 * TIMESTAMP_P
 
 
 def eviction_message(evidence: Evidence) -> str | None:
-    """Return the kubelet's own words on why it evicted the pod, or None if none were seen."""
+    """Return the kubelet's own words on why it evicted the pod, or None if none were seen.
+
+    Call this only for a pod that the kubelet itself evicted. For any other disruption, the result
+    is the message of whatever caused it.
+    """
     status = evidence.pod.status
     # A pod that exits 0 loses its status's message, and a storage limit sets no condition.
     said = status.message if status.reason == "Evicted" else ""

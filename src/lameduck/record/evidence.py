@@ -173,7 +173,7 @@ class Evidence(Struct):
     container: ContainerRun | None = None
     """This is set if only one run of one container ended, and the pod stayed."""
     deletion: EventTime | None = None
-    """This is when the pod was deleted, by the API server's clock."""
+    """This is when the pod was deleted, by the API server's clock, or None if not known."""
     deletion_grace: int | None = None
     """This is the first delete's grace period. Later deletes do not shorten a stop."""
     ended_undeleted: bool = False
@@ -191,9 +191,9 @@ class Evidence(Struct):
     was_lost_in_gap: bool = False
     """Whether the pod left the API while the watch on pods was down."""
     owner_cause: Cause | None = None
-    """This is why the pod's owner deleted it, or `delete` if it did not."""
+    """This is why the pod's owner deleted it, `delete` if it did not, or None if unknown."""
     scale: OwnerScale | None = None
-    """This is its workload's wanted size, or None if the pod has no owner of a watched kind."""
+    """This is its workload's wanted size, or None if the pod has no owner whose kind was read."""
     was_ready: bool = False
     """Whether the pod was ready, and so among its Services' endpoints, when its stop began."""
     was_busy: bool = False

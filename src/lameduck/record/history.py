@@ -39,7 +39,10 @@ class Filter(Struct, frozen=True):
     """This selects workloads by the owner in their newest record."""
 
     def matches(self, cluster: ClusterName, namespace: str, workload: str) -> bool:
-        """Return whether the filter selects a workload, which is given as `Kind/name`."""
+        """Return whether a workload has the wanted cluster, namespace and name.
+
+        `workload` is given as `Kind/name`. The times, `selector` and `owner` are not tested here.
+        """
         pattern = (self.workload or "*").lower()
         name = workload.lower() if "/" in pattern else workload.partition("/")[2]
         return (
@@ -66,7 +69,7 @@ class WorkloadSummary(Struct, frozen=True, kw_only=True):
     """This and `worst_seconds` are None if no stop's duration is known."""
     worst_seconds: float | None
     grace_seconds: float
-    """This is the grace period in the spec of the pod that stopped last."""
+    """This is the grace period in the spec of the pod that stopped last, in any time range."""
     recommended_grace_seconds: int | None
     """This is None if the grace period is enough, or if SIGKILL hid how long a stop needs."""
     top_rule: str | None
@@ -95,6 +98,9 @@ class Period(Struct, frozen=True):
 class History:
     """A consistent, read-only view of the stored records that match a filter.
 
+    It begins a transaction that lasts until the store is closed, so a `Store` can have only one
+    view, and cannot be written afterwards.
+
     `unlabelled` counts the workloads with a record in the time range that the filter's selector or
     owner left out only because their newest record is from a release that stored no labels.
     """
@@ -119,7 +125,10 @@ class History:
             self._where += f" AND +workload IN ({','.join(map(str, self._workloads))})"
 
     def ranking(self) -> list[WorkloadSummary]:
-        """Return a summary of each workload with a matching record, most faulty stops first."""
+        """Return a summary of each workload with a matching record, most faulty stops first.
+
+        Raise `LameduckError` if the store cannot be read, or a workload's newest record is damaged.
+        """
         with self._store.translating_errors():
             return sorted(filter(None, map(self._summary_of, self._workloads)), key=_rank)
 

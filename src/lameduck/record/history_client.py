@@ -127,8 +127,10 @@ async def read_history(
 async def controller_pods(client: Client, namespace: str | None) -> list[Pod]:
     """Return the pods of lameduck's controller, or raise `NoControllerError` if none is found.
 
-    If `namespace` is None, they are looked for in the namespace `lameduck`, and then in all
-    namespaces. Raise `LameduckError` if that finds controllers in several.
+    Finished pods are left out, but the others may not be running yet. If `namespace` is None, they
+    are looked for in the namespace `lameduck`, and then in all namespaces, wherever RBAC allows.
+    Raise `LameduckError` if that finds controllers in several, or if a named namespace cannot be
+    read.
     """
 
     async def pods_in(scope: str | None) -> list[Pod]:

@@ -63,7 +63,10 @@ class HistoryQuery(Struct, frozen=True):
     peer: PeerRequest | None = None
     """This is set when another replica asks for the records that it has not copied yet."""
     digests: bool = False
-    """Whether to answer with each workload's totals in place of records. This needs `until`."""
+    """Whether to answer with each workload's totals in place of records.
+
+    This needs `until`, and `workload`, `pod` and `limit` are then ignored.
+    """
     ranges: tuple[StopRange, ...] = ()
     """Workloads and time spans whose stops to list in short form, in place of the filters above."""
 

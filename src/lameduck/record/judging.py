@@ -47,10 +47,11 @@ def judge(
     related: RelatedObjects | None = None,
     routing: RoutingOptions = DEFAULT_ROUTING,
 ) -> Termination | None:
-    """Return the record of a stop, or None if no running container was stopped.
+    """Return the record of a stop, or None if no running container is known to have been stopped.
 
-    It is also None if the pod or container crashed or finished by itself. `related` holds the
-    cluster's Services and routes, without which it is not judged whether the pod left them in time.
+    So a crash or a finished Job has no record, nor has a container's restart whose Killing Event
+    was not seen. `related` holds the cluster's Services and routes, without which it is not judged
+    whether the pod left them in time.
     """
     cause = cause_of(evidence)
     if not cause or not (stops := container_stops(evidence, cause)):

@@ -66,7 +66,10 @@ def template_of(meta: Meta, pod_json: bytes, *, with_clients: bool = False) -> J
 
 
 def claims_in(spec: Json) -> list[str]:
-    """Return the names of the PersistentVolumeClaims that a pod's spec has among its volumes."""
+    """Return the names of the PersistentVolumeClaims that a pod's spec has among its volumes.
+
+    The spec must have the key `volumes`, as one from `template_of(with_clients=True)` does.
+    """
     sources = (each.get("persistentVolumeClaim") for each in spec["volumes"])
     return [each["claimName"] for each in sources if each]
 

@@ -29,7 +29,8 @@ async def served_beside_services(client: Client) -> list[Resource]:
     """Return the resources, besides Services, to read in order to learn who a pod's clients are.
 
     They are Namespaces, PersistentVolumeClaims and Ingresses, and whichever other kinds of route
-    and Prometheus Operator monitor this cluster serves.
+    and Prometheus Operator monitor this cluster serves. If the cluster's API groups cannot be read,
+    only the first three are returned.
     """
     served = {"v1", "networking.k8s.io/v1"}
     with contextlib.suppress(LameduckError):

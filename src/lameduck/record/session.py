@@ -210,7 +210,10 @@ class Session:
         return [*notices, *records, *self._newly_stuck(now)]
 
     def owner_of_stopping(self, uid: str) -> str | None:
-        """Return the team that owns the pod with this UID, or None if that is not known."""
+        """Return the team that owns the stopping pod with this UID, or None if that is not known.
+
+        It is also None once the stop has its record.
+        """
         evidence = self.recorder.stopping.get((uid, "", 0))
         return self.owner_lookup.owner_of(evidence.pod.metadata) if evidence else None
 

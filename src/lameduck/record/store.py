@@ -134,7 +134,7 @@ class Store:
         """Turn an error from SQLite, or a record that cannot be decoded, into a LameduckError."""
         try:
             yield
-        except (sqlite3.DatabaseError, msgspec.DecodeError) as error:
+        except (sqlite3.DatabaseError, msgspec.DecodeError, UnicodeDecodeError) as error:
             problem = _ERROR_MESSAGES.get(_error_name(error), f"cannot be used: {error}")
             raise LameduckError(f"the history {self.path} {problem}") from None
 
@@ -162,6 +162,8 @@ class Store:
         A stop has one record. A second observer's record replaces the first only if it tells more:
         a verdict in place of `unknown`, a fault in place of `clean`, or the same verdict with a
         cause in place of `deleted`. So stores that exchange records agree, whatever the order.
+
+        A record is skipped if it is as old as those that were dropped to stay within `max_bytes`.
         """
         stored = []
         with self._writing():

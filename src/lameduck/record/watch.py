@@ -85,7 +85,9 @@ class Watch:
         """Run `lameduck watch`, and return the totals of the stops that it recorded.
 
         It runs until the user's deploy command and the `--for` duration are over, and then waits a
-        limited time for rollouts and stopping pods. A signal such as SIGINT ends it early.
+        limited time for rollouts and stopping pods. With neither, it has no end of its own. A
+        signal such as SIGINT interrupts it, and so does the deletion of the history, unless there
+        is a deploy command.
         """
         scope, summary = self._plan.scope, self._summary
         async with self._session as session:
