@@ -109,7 +109,10 @@ def read_saved(arguments: Sequence[str]) -> tuple[list[SavedRehearsal], list[str
 
     A PATH is a file that `rehearse --format json` wrote, or a folder that is searched for `*.json`.
     Return the rehearsals, and a warning for each folder with no JSON file and each file in a folder
-    that is not such a result. Raise `LameduckError` if a PATH is itself a file of some other kind.
+    that is not such a result.
+
+    Raise `OSError` if a file is missing or unreadable. Raise `LameduckError` if a PATH is itself a
+    file of some other kind, or if one workload is named for a file with several rehearsals.
     """
     saved: list[SavedRehearsal] = []
     skipped = []

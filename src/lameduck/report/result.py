@@ -21,7 +21,10 @@ class WorkloadStatus(StrEnum):
     LOSES_WORK = "loses-work"
     """A real or rehearsed stop went wrong, and nothing shows that the cause has been removed."""
     AT_RISK = "at-risk"
-    """Its spec has a fault, a stop nearly ran out of time, or an earlier release stopped badly."""
+    """Something suggests a loss but does not prove it, such as a fault in its spec or a slow stop.
+
+    A bad stop of an earlier release counts here, and so does a loss measured with low confidence.
+    """
     UNKNOWN = "unknown"
     """No fault is known, and nothing shows that it stops well."""
     SOUND = "sound"
@@ -94,7 +97,7 @@ class WorkloadRow(Struct, frozen=True, kw_only=True):
     stops: StopCounts
     rehearsals: tuple[MatchedRehearsal, ...]
     lost_requests: LostRequests | None
-    """This is None without `--prometheus`, and for a workload that no Service leads to."""
+    """This is None without `--prometheus`, and unless a Service is known to lead to it."""
     auto_fix: AutoFixOutlook | None = None
     """What the auto-fix guard has changed, or would change, in the workload's pods.
 
@@ -128,7 +131,7 @@ class TeamSummary(Struct, frozen=True, kw_only=True):
     score: int
     """From 0, if every workload loses work, to 100, if every one is sound."""
     trend: TeamTrend | None
-    """This is None unless both halves of the period have stops."""
+    """This is None unless both halves of the period have a clean or a faulty stop."""
     workloads: StatusCounts
     stops: StopCounts
     lost_requests: int | None
@@ -184,7 +187,10 @@ class FleetReport(Struct, frozen=True, kw_only=True):
     teams: list[TeamSummary]
     intervals: list[StopInterval]
     other_findings: list[Finding]
-    """The findings of `check` that belong to no workload, such as a PDB that selects no pod."""
+    """The findings of `check` that belong to no workload, such as a PDB that selects no pod.
+
+    Notes are left out, and the list is empty in a report that is limited by labels or owners.
+    """
     sources: list[str]
     """These sentences say what was read, and what there was none of."""
     gaps: list[str]

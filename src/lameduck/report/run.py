@@ -1,7 +1,7 @@
 """Make a report from start to finish: read each source, and join what they say by workload.
 
-Only the cluster's workloads are needed. Any other source that cannot be read is named in the
-report's gaps, unless the user named it, which makes that an error.
+Only the cluster's workloads are needed. A history that does not exist is noted in the report's
+sources, and most of what cannot be read in its gaps. `make_report` says what is an error instead.
 """
 
 import asyncio
@@ -69,7 +69,12 @@ class ReportRequest:
 
 
 async def make_report(request: ReportRequest, client: Client) -> FleetReport:
-    """Return the report on a cluster, or raise `LameduckError` if it would have no workload."""
+    """Return the report on a cluster's workloads.
+
+    Raise `LameduckError` if no workload is selected, if one of the `owners` has none, or if the
+    cluster, Prometheus or an existing `db` cannot be read. A bad `--rehearsal` argument raises as
+    in `rehearsals.read_saved`.
+    """
     with contextlib.ExitStack() as stack:
         return await _ReportRun(request, client, stack).report()
 

@@ -74,7 +74,11 @@ class _Answer(Struct, Generic[T]):
 
 
 class PrometheusClient:
-    """A connection to one Prometheus, or to a server with its API, such as Thanos or Mimir."""
+    """A connection to one Prometheus, or to a server with its API, such as Thanos or Mimir.
+
+    A request that fails raises `LameduckError`, which is a `QueryTooLargeError` if it timed out or
+    asked for too much.
+    """
 
     def __init__(
         self, endpoint: "_PrometheusEndpoint", session: aiohttp.ClientSession, errors: NetworkErrors

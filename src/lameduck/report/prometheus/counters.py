@@ -100,7 +100,8 @@ def intervals_of(counters: Sequence[CounterSeries], span: Span) -> list[ScrapeIn
     """Return the requests and failures that each proxy replica counted from scrape to scrape.
 
     The result is in order of time. `span` is the time range that was read from Prometheus. Each of
-    the `counters` must have at least one sample, and none outside `span`.
+    the `counters` must have at least one sample, and none outside `span`. What was counted between
+    two samples more than five minutes apart is left out.
     """
     intervals: list[ScrapeInterval] = []
     unplaced: list[ScrapeInterval] = []

@@ -248,7 +248,7 @@ def measure(intervals: Intervals, episode: Episode) -> dict[ObjectRef, EpisodeLo
 
     `intervals` hold a proxy's counts of requests and failures between scrapes, during and around
     the episode. Those in which nothing was stopping give the usual failure rate, and only failures
-    above that rate count as lost.
+    above that rate count as lost. A workload is left out if no interval overlaps its stops.
     """
     planned = episode.windows()
     calm = _outside(intervals, planned)

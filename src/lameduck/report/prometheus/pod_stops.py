@@ -31,7 +31,8 @@ async def stops_from_metrics(
     """Return the stops of each workload's pods, or None without kube-state-metrics.
 
     `scope` has the label matchers that every series must meet. A workload that was not read, as
-    when there are too many, has no entry.
+    when there are too many, has no entry. A pod counts as stopped only if another pod in the same
+    query was seen later, so the last stops of a workload that was scaled to zero may be missed.
     """
     owners = promql.selector(_OWNER, scope)
     if not await client.label_values("owner_kind", owners, period):

@@ -32,7 +32,10 @@ class EpisodeReader:
     """
 
     def __init__(self, client: PrometheusClient, labels: Mapping[str, str], now: float) -> None:
-        """Read only the series that have these `labels`, and nothing later than `now`."""
+        """Read only the series that have these `labels`, and nothing later than `now`.
+
+        A series from the user's own expression is also kept if it lacks a label altogether.
+        """
         self._client, self._labels, self._now = client, labels, now
         self.losses: dict[ObjectRef, list[tuple[Upstream, EpisodeLoss]]] = defaultdict(list)
 
