@@ -36,10 +36,11 @@ PERIOD = NOW - HOUR, NOW + HOUR
 SCRAPED = NOW - 700, NOW + HOUR / 2 + 700
 TRAEFIK = "traefik_service_requests_total", {"code": "200"}, {"code": "502"}
 ROUTER = "traefik_router_requests_total", *TRAEFIK[1:]
-GRPC = TRAEFIK[0], {"protocol": "grpc", "code": "0"}, {"protocol": "grpc", "code": "14"}
+GRPC = TRAEFIK[0], {"protocol": "grpc", "code": "2"}, {"protocol": "grpc", "code": "5"}
 NGINX = "nginx_ingress_controller_requests", {"status": "404"}, {"status": "502"}
 ENVOY = "envoy_cluster_upstream_rq_xx", *({"envoy_response_code_class": c} for c in "25")
 ISTIO = "istio_requests_total", {"response_code": "200"}, {"response_code": "503"}
+ISTIO_GRPC = ISTIO[0], *({"response_code": "200", "grpc_response_status": c} for c in ("0", "14"))
 OWN = "http_requests_total", {"code": "200"}, {"code": "500"}
 RULE = "httproute-shop-store-gw-default-public-ep-web-0-af329269dd38031b03e3"
 ODD = 'a"}\\ or up{b=".*|(\n'
@@ -63,7 +64,7 @@ LOSERS = {
     "crd-weighted": (TRAEFIK, {"service": "shop-crd-weighted-80@kubernetescrd"}),
     "gateway2": (TRAEFIK, {"service": "shop-gateway2-80@kubernetesgateway"}),
     "gateway3": (TRAEFIK, {"service": "shop-gateway3-http-80@kubernetesgateway"}),
-    "grpc": (GRPC, {"service": "shop-grpc-80-grpc@kubernetesgateway"}),
+    "grpc": (ISTIO_GRPC, istio("grpc", "source")),
     "gateway37": (
         TRAEFIK,
         {"service": f"{RULE}-svc-shop-gateway37-0@kubernetesgateway"},
@@ -138,6 +139,7 @@ def prometheus(tmp_path_factory):
     past = Past()
     for form, labels in LOSERS.values():
         past.count(form, labels)
+    past.count(GRPC, {"service": "shop-traefik-grpc-80@kubernetes"})
     past.count(ISTIO, istio("sidecar", "destination"), lost=99)
     past.count(TRAEFIK, {"service": "shop-steady-80@kubernetes"}, lost=0, share_failing=0.05)
     past.count(TRAEFIK, {"service": "shop-retried-80@kubernetes"})
@@ -210,6 +212,11 @@ def counted(prometheus, stops, **flags):
 
 def estimates(*arguments, **flags):
     return {key: each.estimate for key, each in counted(*arguments, **flags)[1].items()}
+
+
+def test_traefik_s_grpc_calls_are_not_measured_as_a_success_has_the_code_of_a_failure(prometheus):
+    results = counted(prometheus, ["traefik-grpc", "unknown"])[1]
+    assert results["traefik-grpc"] == results["unknown"]
 
 
 def test_each_proxy_s_names_lead_to_the_right_workload(prometheus):
