@@ -104,11 +104,11 @@ def test_the_entrypoint_the_stop_signal_and_a_hook_s_programs(registry, check):
     }
 
 
-def test_fetch_reads_the_amd64_image_of_an_index(registry, check):
+def test_fetch_reads_the_amd64_image_of_an_index_inside_an_index(registry, check):
     quits = registry.push("multi", DEBIAN, Cmd=["nginx"], StopSignal="SIGQUIT")
     terms = registry.push("multi", DEBIAN, Cmd=["nginx"])
     platforms = {"unknown/unknown": quits, "linux/arm64": quits, "linux/amd64": terms}
-    registry.push_index("multi", platforms)
+    registry.push_index("multi", {"linux/amd64": registry.push_index("multi", platforms)})
     by_tag = container("tag", f"{registry.host}/multi:1")
     by_digest = container("digest", f"{registry.host}/multi:1@{quits['digest']}")
     assert serious(check(by_tag, by_digest, flags=["--fetch"])) == {"tag": WRONG_SIGNAL}

@@ -73,7 +73,7 @@ class Registry:
             {**each, "platform": dict(zip(("os", "architecture"), key.split("/"), strict=True))}
             for key, each in by_platform.items()
         ]
-        self._manifest(name, f"{_OCI}.index.v1+json", manifests=manifests)
+        return self._manifest(name, f"{_OCI}.index.v1+json", manifests=manifests)
 
     def file_of(self, blob):
         (found,) = self.folder.glob(f"**/blobs/**/{_digest(blob).partition(':')[2]}/data")

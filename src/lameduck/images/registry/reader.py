@@ -18,6 +18,7 @@ from lameduck.model.errors import LameduckError
 _MAX_DOCUMENT_SIZE = 4 << 20
 _MAX_IMAGE_SIZE = 4 << 30
 _MAX_LAYERS = 256
+_MAX_NESTED_INDEXES = 4
 _DOCUMENT_TIMEOUT, _LAYER_TIMEOUT = 120, 900
 _PARALLEL_DOWNLOADS = 4
 
@@ -73,7 +74,10 @@ class RegistryReader:
         except RegistryUnreachableError as error:
             self._unreachable[name.registry] = error
             raise
-        if manifest.manifests is not None:
+        # An index may list another: https://github.com/opencontainers/image-spec/blob/main/image-index.md
+        for _ in range(_MAX_NESTED_INDEXES):
+            if manifest.manifests is None:
+                break
             chosen = _for_linux(manifest.manifests)
             manifest = _document("manifest", f"{name.repository}@{chosen.digest}", _OciManifest)
         if manifest.config is None:
