@@ -17,6 +17,7 @@ KUSTOMIZATIONS = ("kustomization.yaml", "kustomization.yml", "Kustomization")
 _CHART = "Chart.yaml"
 _HELMFILE = re.compile(r"helmfile(?:[-_.][\w.-]+)?\.ya?ml(?:\.gotmpl)?")
 _SUFFIXES = (".yaml", ".yml", ".json", ".jsonl")
+_NEVER_PATHS = ("literals", "commonAnnotations", "annotations", "valuesInline")
 _NEVER_ENTERED = ("node_modules", "__pycache__", "site-packages")
 _HIDDEN_BUT_ENTERED = (".k8s", ".kubernetes", ".helm", ".deploy", ".argocd", ".flux")
 
@@ -216,10 +217,12 @@ def read_config(path: Path) -> dict[str, Data]:
 def _paths_in(kustomization: Path, data: Data) -> Iterator[Path]:
     """Yield every string in a kustomization's data as a path, resolved from the file's folder.
 
-    Any field may name a file or a base, so some of the results will not be real paths.
+    Most fields may name a file or a base, so some of the results will not be real paths.
     """
-    if isinstance(data, dict | list):
-        for each in data.values() if isinstance(data, dict) else data:
+    if isinstance(data, dict):
+        data = [value for key, value in data.items() if key not in _NEVER_PATHS]
+    if isinstance(data, list):
+        for each in data:
             yield from _paths_in(kustomization, each)
     elif isinstance(data, str) and data and data.isprintable() and len(data) < 256:
         # A generator names its files as `key=path`.

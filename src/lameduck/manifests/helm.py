@@ -38,8 +38,10 @@ def render_release(release: Release) -> Source:
     """
     with tempfile.TemporaryDirectory(prefix="lameduck-") as folder:
         chart = release.chart.resolve()
-        if release.dependencies:
+        if release.dependencies or release.skips_defaults:
             chart = _copy_with(chart, release.dependencies, Path(folder, chart.name))
+        if release.skips_defaults:
+            (chart / "values.yaml").write_text("")
         command = ["helm", "template", f"--namespace={release.namespace or 'default'}"]
         if release.kube_version:
             command.append(f"--kube-version={release.kube_version}")
@@ -116,10 +118,12 @@ def _secrets_in(release: Release) -> Iterator[str]:
     for flag in release.set_flags:
         yield from (pair.partition("=")[2] for pair in flag.partition("=")[2].split(","))
     for values in release.values:
-        try:
-            yield from _secret_texts(load_yaml(values.text), is_secret=False)
-        except LameduckError:
-            continue  # Helm says where such a file is broken, and quotes none of it.
+        # Helm 4 reads every document: https://github.com/helm/helm/blob/main/pkg/chart/v2/loader/load.go
+        for document in re.split(r"(?m)^---(?=\s)", values.text):
+            try:
+                yield from _secret_texts(load_yaml(document), is_secret=False)
+            except LameduckError:
+                continue  # Helm says where such a file is broken, and quotes none of it.
 
 
 def _secret_texts(data: Any, *, is_secret: bool) -> Iterator[str]:

@@ -6,7 +6,9 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -18,13 +20,16 @@ from lameduck.manifests.discovery import (
     kustomization_in,
     read_config,
 )
+from lameduck.manifests.fields import field_over
 from lameduck.manifests.paths import copy_under
 from lameduck.manifests.releases.release import KustomizeBuild, NotRenderedError
+from lameduck.manifests.releases.values import load_yaml, merged, read_text
 from lameduck.manifests.source import Origin, Source, decode_source
 from lameduck.model.errors import LameduckError
 from lameduck.model.redaction import redact
 
-_VARIABLE = re.compile(r"\$\$(?=\{)|\$\{(\w+)(?::?[=-]([^{}]*))?\}")
+# Every `$$` becomes `$`: https://github.com/fluxcd/pkg/blob/main/envsubst/parse/scan.go
+_VARIABLE = re.compile(r"\$\$|\$\{(\w+)(?::?[=-]([^{}]*))?\}")
 _NOT_SUBSTITUTED = "kustomize.toolkit.fluxcd.io/substitute: disabled"
 
 
@@ -111,8 +116,9 @@ def _scanned(top: Path) -> Iterator[Path]:
 
 
 def _build(build: KustomizeBuild, flags: list[str]) -> bytes:
+    unrestricted = [*flags, "--load-restrictor=LoadRestrictionsNone"]
     if not (build.overrides or build.components or build.path.is_dir()):
-        return _kustomize(build.path.parent, flags)
+        return _kustomize(build.path.parent, unrestricted if build.loads_any_file else flags)
     with tempfile.TemporaryDirectory(prefix="lameduck-") as name:
         folder = Path(name).resolve()
 
@@ -122,12 +128,62 @@ def _build(build: KustomizeBuild, flags: list[str]) -> bytes:
                 (path.parent if path.name in KUSTOMIZATIONS else path).resolve(), folder
             )
 
-        fields = json.loads(build.overrides or "{}")
-        fields["resources"] = [reference(each) for each in resources_of(build)]
-        fields["components"] = [reference(each) for each in build.components]
-        if not (fields["resources"] or fields["components"]):
-            return b""
-        return _build_over(folder, fields, [*flags, "--load-restrictor=LoadRestrictionsNone"])
+        if build.path.is_dir():
+            own: Any = {"resources": [reference(each) for each in resources_of(build)]}
+            if not (own["resources"] or build.components):
+                return b""
+        else:
+            text = read_text(build.path)
+            own, folder = load_yaml(text), _linked_copy(build.path, text, folder)
+        overrides = json.loads(build.overrides or "{}")
+        overrides["components"] = [reference(each) for each in build.components]
+        return _build_over(folder, _edited(own, overrides), unrestricted)
+
+
+def _linked_copy(kustomization: Path, text: str, top: Path) -> Path:
+    """Make a folder under `top` from which a kustomization's relative paths lead to the same files.
+
+    The folder has a link to all that is beside the kustomization, and so has each folder above it,
+    as far up as a `..` in the kustomization's `text` leads.
+    """
+    folder = kustomization.parent.resolve()
+    copy = copy_under(top, folder / kustomization.name).parent
+    levels = max((word.count("..") for word in text.split()), default=0)
+    pairs = zip((folder, *folder.parents), (copy, *copy.parents), strict=False)
+    for real, linked in islice(pairs, levels + 1):
+        for each in real.iterdir():
+            is_replaced = real == folder and each.name in KUSTOMIZATIONS
+            if not (is_replaced or (linked / each.name).exists()):
+                (linked / each.name).symlink_to(each)
+    return copy
+
+
+def _edited(kustomization: Any, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a kustomization with the fields that Flux or Argo CD writes into it before a build.
+
+    A text such as `namePrefix` replaces its own, a list is added to its own, and an entry of
+    `images` changes the one of the same name.
+    https://github.com/fluxcd/pkg/blob/main/kustomize/kustomize_generator.go
+    https://github.com/argoproj/argo-cd/blob/master/util/kustomize/kustomize.go
+    """
+    own = field_over(kustomization)
+    edited: dict[str, Any] = {key: own[key].value for key in own.names()}
+    for key, value in overrides.items():
+        is_list = isinstance(value, list)
+        edited[key] = (
+            [*(each.value for each in own[key]), *value]
+            if is_list
+            else merged(own[key].value, value)
+        )
+    if "images" in overrides:
+        images: dict[str, dict[str, Any]] = {}
+        for each in field_over(edited)["images"]:
+            image = images.setdefault(each["name"].text(), {})
+            if each["newTag"] or each["digest"]:
+                image |= {"newTag": None, "digest": None}
+            image |= {key: each[key].value for key in each.names()}
+        edited["images"] = list(images.values())
+    return edited
 
 
 def _build_over(folder: Path, kustomization: Mapping[str, object], flags: list[str]) -> bytes:

@@ -15,8 +15,21 @@ def is_downloaded(path: Path) -> bool:
 
 def checkout_of(path: Path) -> Path | None:
     """Return the top folder of the Git checkout that holds a path, or None if there is none."""
-    real = path.resolve()
+    real = Path(os.path.realpath(path))
     return next((each for each in (real, *real.parents) if (each / ".git").exists()), None)
+
+
+def is_inside(path: Path, folder: Path) -> bool:
+    """Return whether a path is in a folder, once `..` and symbolic links have been followed."""
+    try:
+        return Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+    except ValueError:
+        return False  # No path holds a NUL character.
+
+
+def is_glob(text: str) -> bool:
+    """Return whether a path has a wildcard: `*`, `?` or `[`."""
+    return re.search(r"[*?[]", text) is not None
 
 
 def paths_matching(folder: Path, glob: str) -> list[Path]:
@@ -26,7 +39,7 @@ def paths_matching(folder: Path, glob: str) -> list[Path]:
     """
     parts = []
     for part in Path(glob.lstrip("/")).parts:
-        if part.startswith("**"):
+        if part.startswith("**") and parts[-1:] != ["**"]:
             parts.append("**")
         if part != "**":
             parts.append(re.sub(r"\*+", "*", part))

@@ -4,7 +4,7 @@ import pytest
 
 from lameduck.manifests.releases.repositories import Repositories
 from tests.support.charts import application, chart, loaded_from, messages, sleeps
-from tests.support.manifests import as_yaml, deployment, obj
+from tests.support.manifests import as_yaml, deployment, obj, write
 
 pytestmark = pytest.mark.slow
 
@@ -22,6 +22,9 @@ def helm(**options):
         ({"releaseName": "own", "valueFiles": ["big.yaml"]}, "store/own-web 2"),
         ({"valueFiles": ["big.yaml", "/envs/prod.yaml"]}, "store/shop-web 3"),
         ({"valueFiles": ["none.yaml"], "ignoreMissingValueFiles": True}, "store/shop-web 1"),
+        ({"valueFiles": ["/$ARGOCD_APP_SOURCE_PATH/bi?.yaml$UNSET"]}, "store/shop-web 2"),
+        ({"valueFiles": ["values.yaml", "[bv]*.yaml"]}, "store/shop-web 2"),
+        ({"fileParameters": [{"name": "sleep", "path": "pause"}]}, "store/shop-web 8"),
         ({"valueFiles": ["big.yaml"], "values": "sleep: 4"}, "store/shop-web 4"),
         ({"values": "sleep: 4", "valuesObject": {"sleep": 5}}, "store/shop-web 5"),
         (
@@ -32,6 +35,7 @@ def helm(**options):
 )
 def test_a_chart_is_judged_by_its_application_alone(tmp_path, options, expected):
     files = {"charts/web/big.yaml": {"sleep": 2}, "envs/prod.yaml": {"sleep": 3}}
+    files["charts/web/pause"] = "8"
     files |= {**chart("charts/web"), "argo/shop.yaml": application(source=helm(**options))}
     assert sleeps(loaded_from(tmp_path, files)) == [expected]
 
@@ -175,13 +179,76 @@ def test_a_generator_that_needs_a_cluster_is_listed_and_stops_no_other(tmp_path)
     assert "clusters generator" in messages(loaded.unrendered)[0]
 
 
+def folders(*globs):
+    return {"directories": [{"path": g.lstrip("!"), "exclude": g[0] == "!"} for g in globs]}
+
+
 @pytest.mark.parametrize(
-    "entries", [{"files": [{"path": "envs/**.json"}]}, {"directories": [{"path": "."}]}], ids=str
+    ("entries", "expected"),
+    [
+        ({"files": [{"path": "envs/**.json"}]}, ["a", "c"]),
+        ({"files": [{"path": "envs/*/config.json"}]}, ["a", "c"]),
+        ({"files": [{"path": "none/*.json"}]}, []),
+        (folders("."), []),
+        (folders("envs/**"), ["a", "b"]),
+        (folders("envs/*/*", "!envs/b*"), ["c"]),
+    ],
+    ids=str,
 )
-def test_a_git_generator_takes_globs_that_python_refuses(tmp_path, entries):
-    made = application_set([{"git": {"repoURL": URL, **entries}}], "shop", 2)
-    files = {**chart("charts/web"), "set.yaml": made, "envs/a/config.json": "{}"}
-    assert sleeps(loaded_from(tmp_path, files)) == ["store/shop-web 2"]
+def test_a_git_generator_matches_as_argo_cd_does(tmp_path, entries, expected):
+    made = application_set([{"git": {"repoURL": URL, **entries}}], "{{path.basenameNormalized}}", 2)
+    files = {**chart("charts/web"), "set.yaml": made, ".git/config": f"url = {URL}"}
+    files |= {"envs/a/config.json": "{}", "envs/b/_C/config.json": "{}", "envs/.old/d/e": ""}
+    found = [f"store/{each}-web 2" for each in expected] or ["/release-web 1"]
+    assert sleeps(loaded_from(tmp_path, files)) == found
+
+
+def test_a_generator_s_template_overrides_only_with_what_it_sets(tmp_path):
+    template = {"spec": {"destination": {"namespace": "own"}, "source": {"path": ""}}}
+    listed = {"list": {"elements": [{"env": "EU_1"}], "template": template}}
+    made = application_set([listed], "{{ normalize .env }}", 2, goTemplate=True)
+    files = {**chart("charts/web"), "set.yaml": made}
+    assert sleeps(loaded_from(tmp_path, files)) == ["own/eu-1-web 2"]
+
+
+def test_a_matrix_is_refused_before_it_is_made_whole(tmp_path):
+    many = {"list": {"elements": [{"a": n} for n in range(1000)]}}
+    made = application_set([{"matrix": {"generators": [many, many]}}], "a", 2)
+    (message,) = messages(loaded_from(tmp_path, {"set.yaml": made}).problems)
+    assert "more than 5,000 Applications" in message
+
+
+def test_a_folder_with_a_chart_and_a_kustomization_is_built_with_its_prefix_replaced(tmp_path):
+    kustomize = {"namePrefix": "eu-", "commonLabels": {"a": "b"}, "labelWithoutSelector": True}
+    files = {
+        **chart("web"),
+        "web/plain.yaml": deployment(hook=7),
+        "web/kustomization.yaml": {"resources": ["plain.yaml"], "namePrefix": "own-"},
+        "apps.yaml": [
+            application(source={"repoURL": URL, "path": "web"}),
+            application("eu", source={"repoURL": URL, "path": "web", "kustomize": kustomize}),
+        ],
+    }
+    loaded = loaded_from(tmp_path, files)
+    assert {"store/eu-web 7", "store/own-web 7"} <= set(sleeps(loaded))
+    assert sum(source.text.count(" a: b") for source in loaded.manifests if source.build) == 1
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        helm(valueFiles=["../../../private/values.yaml"]),
+        helm(valueFiles=["/link/*.yaml"]),
+        helm(fileParameters=[{"name": "sleep", "path": "/link/values.yaml"}]),
+        {"repoURL": URL, "path": "link"},
+    ],
+)
+def test_nothing_outside_the_repository_is_read(tmp_path, source):
+    files = {**chart("charts/web"), "app.yaml": application(source=source)}
+    (write(tmp_path / "own", files) / "link").symlink_to(tmp_path / "private")
+    write(tmp_path, {"private/values.yaml": {"sleep": 9}})
+    (message,) = messages(loaded_from(tmp_path / "own", {}).unrendered)
+    assert message.endswith("which is outside the repository")
 
 
 def test_a_source_that_cannot_be_had_stops_no_other(tmp_path):

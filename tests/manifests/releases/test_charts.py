@@ -112,7 +112,7 @@ def test_helms_error_keeps_its_cause_and_hides_secret_values(tmp_path):
     assert "nil pointer" in messages(loaded_from(tmp_path, files).problems)[0]
     files = {
         "web/templates/a.yaml": "{{ fail .Values.db.password }}",
-        "own.yaml": {"db": {"password": "hunter2"}},
+        "own.yaml": "db: {password: hunter2}\n---\nsleep: 2\n",
     }
     (message,) = messages(loaded_from(tmp_path, files, values=("own.yaml",)).problems)
     assert message.endswith(": ***")

@@ -1,9 +1,12 @@
 """The releases of Flux HelmReleases and Kustomizations."""
 
+import hashlib
 from pathlib import Path
 
 import pytest
 
+from lameduck.manifests.releases.charts import ChartReference, oci_chart
+from lameduck.manifests.releases.repositories import Repositories
 from tests.support.charts import chart, loaded_from, messages, sleeps
 from tests.support.cli import in_process
 from tests.support.manifests import deployment, obj, write
@@ -158,3 +161,101 @@ def test_a_remote_chart_is_listed_once_at_its_own_file(tmp_path):
         "apps/release.yaml: HelmRelease/shop: its chart is remote, and `--fetch` would download it"
     )
     assert (loaded.problems, messages(loaded.unrendered)) == ([], [expected])
+
+
+def test_a_long_release_name_is_shortened(tmp_path):
+    files = {**chart("charts/web"), "hr.yaml": helm_release(targetNamespace="n" * 50)}
+    digest = hashlib.sha256(b"n" * 50 + b"-shop").hexdigest()[:12]
+    assert sleeps(loaded_from(tmp_path, files)) == [f"{'n' * 50}/{'n' * 40}-{digest}-web 1"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "file"),
+    [
+        ("GitRepository", "charts/web", "charts/web/prod.yaml"),
+        ("HelmRepository", "web", "prod.yaml"),
+    ],
+)
+def test_values_files_take_the_place_of_the_chart_s_defaults(tmp_path, kind, name, file):
+    spec = {"chart": name, "version": "1.0.0", "valuesFiles": [file]}
+    spec["sourceRef"] = OWN | {"kind": kind}
+    files = chart("charts/web", values={"broken": True}) | {
+        "charts/web/templates/b.yaml": "{{ if .Values.broken }}{{ fail `defaults` }}{{ end }}",
+        "charts/web/prod.yaml": {"sleep": 6},
+        "hr.yaml": helm_release(chart={"spec": spec}),
+    }
+    assert sleeps(loaded_from(tmp_path, files)) == ["/shop-web 6"]
+
+
+def test_a_quoted_value_for_a_target_path_loses_its_quotes(tmp_path):
+    entry = {"kind": "ConfigMap", "name": "c", "valuesKey": "a", "targetPath": "sleep"}
+    objects = [helm_release(valuesFrom=[entry]), obj("ConfigMap", name="c", data={"a": "'7'"})]
+    loaded = loaded_from(tmp_path, {**chart("charts/web"), "hr.yaml": objects})
+    flags = [each.release.set_flags for each in loaded.manifests if each.release]
+    assert flags == [("--set-string=sleep=7",)]
+
+
+def built(folder, own, manifest=None, **spec):
+    """Return what is read of a kustomization that names a file outside its own folder."""
+    files = {
+        "shared/web.yaml": manifest or deployment(hook=1),
+        "apps/kustomization.yaml": {"resources": ["../shared/web.yaml"], **own},
+        "cluster/apps.yaml": kustomization("./apps", **spec),
+    }
+    return loaded_from(folder, files)
+
+
+def test_a_kustomization_is_edited_and_not_built_upon(tmp_path):
+    own = {"namePrefix": "a-", "images": [{"name": "shop/web", "newName": "mirror/web"}]}
+    patch = deployment(hook=4)
+    patch["spec"]["template"]["spec"]["containers"][0].pop("image")
+    images = [{"name": "shop/web", "newTag": "9"}]
+    loaded = built(tmp_path, own, namePrefix="b-", images=images, patchesStrategicMerge=[patch])
+    assert sleeps(loaded) == ["/b-web 4"]
+    assert any("mirror/web:9" in source.text for source in loaded.manifests)
+
+
+@pytest.mark.parametrize(
+    ("variables", "expected"),
+    [({"A": "5\n"}, "sleep $PAUSE 5 2"), ({}, "sleep $$PAUSE ${A} ${B:=2}")],
+)
+def test_variables_are_substituted_as_flux_does(tmp_path, variables, expected):
+    manifest = deployment(hook="sleep $$PAUSE ${A} ${B:=2}")
+    loaded = built(tmp_path, {}, manifest, postBuild={"substitute": variables})
+    assert any(expected in source.text for source in loaded.manifests if source.build)
+
+
+def test_a_kustomization_reads_nothing_outside_the_repository(tmp_path):
+    write(tmp_path, {"private": "a"})
+    generator = {"name": "c", "files": ["../../private"], "literals": ["SHELL=/bin/sh"]}
+    (message,) = messages(built(tmp_path / "own", {"configMapGenerator": [generator]}).unrendered)
+    assert message.endswith("it reads ../private, which is outside the repository")
+
+
+@pytest.mark.parametrize(
+    ("url", "version", "expected"),
+    [
+        ("oci://r.example/web", "sha256:ab", ("web@sha256:ab", "")),
+        ("oci://r.example/web@sha256:ab", "", ("web@sha256:ab", "")),
+        ("oci://r.example/web", "1.0.0_b", ("web", "1.0.0+b")),
+    ],
+)
+def test_the_chart_of_a_digest_or_a_tag(url, version, expected):
+    assert oci_chart(url, version) == ChartReference("oci://r.example", *expected)
+
+
+@pytest.mark.parametrize(
+    ("ref", "revision"),
+    [({}, "master"), ({"branch": "a", "tag": "b"}, "b"), ({"semver": "1.x", "tag": "b"}, None)],
+)
+def test_the_revision_of_another_repository(tmp_path, monkeypatch, ref, revision):
+    def cloned(self, url, revision):
+        files = {"web/a.yaml": deployment(name=revision, hook=1)}
+        return self._downloads.folder(url, lambda folder: write(folder, files))
+
+    monkeypatch.setattr(Repositories, "_cloned", cloned)
+    spec = {"url": "https://git.example/other", "ref": ref}
+    source = obj("GitRepository", spec, name="flux-system", api="source.toolkit.fluxcd.io/v1")
+    loaded = loaded_from(tmp_path, {"a.yaml": [source, kustomization("web")]})
+    expected = ([f"/{revision} 1"], 0) if revision else ([], 1)
+    assert (sleeps(loaded), len(loaded.unrendered)) == expected

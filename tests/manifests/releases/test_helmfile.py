@@ -112,6 +112,12 @@ def test_what_cannot_be_rendered_is_listed_and_the_rest_is_checked(tmp_path):
     ("helmfile", "cause"),
     [
         ("releases: [", "line 1 is not valid YAML"),
+        ("releases: !!bool x", "not plain data"),
+        ("releases: !!set {a}", "not plain data"),
+        (
+            "templates: {a: {inherit: [{template: a}]}}\ndefaultInherit: a\nreleases: [{}]",
+            "inherit",
+        ),
         ("releases: 3", "releases must be a list"),
         ("releases: [{name: shop, chart: ./typo}]", "there is no chart at typo"),
         ("bases: [helmfile.yaml]", "its bases include each other"),
@@ -148,3 +154,66 @@ def test_a_number_from_the_environment_is_unknown_and_one_from_a_file_is_read(
     helmfile = f"releases:\n- name: shop\n  chart: ./web\n  {fields}\n"
     files = {**chart("web"), "helmfile.yaml.gotmpl": helmfile, "pause.txt": "6"}
     assert sleeps(loaded_from(tmp_path, files)) == [f"/shop-web {expected}"]
+
+
+SHOP = "releases: [{name: shop, chart: ./web, %s}]"
+PAUSED = SHOP % 'valuesTemplate: [{sleep: "{{ `{{ .Values.pause }}` }}"}]'
+
+
+@pytest.mark.parametrize(
+    ("helmfile", "expected"),
+    [
+        ("namespace: all\n" + SHOP % "namespace: own", ["all/shop-web 1"]),
+        (
+            SHOP % "condition: true, installed: yes, set: [{name: sleep, value: ''}]",
+            ["/shop-web 1"],
+        ),
+        (SHOP % "conditionTemplate: 'false'", ["/release-web 1"]),
+        ("releases: [{name: old, chart: ./web}]\n---\n" + SHOP % "", ["/shop-web 1"]),
+        (
+            "environments: {default: {values: [{pause: 4}]}}\n---\nvalues: [{pause: 2}]\n" + PAUSED,
+            ["/shop-web 4"],
+        ),
+        (
+            "environments: {default: {mergeStrategy: fallback, values: [{pause: 4}, {pause: 2}]}}\n"
+            + PAUSED,
+            ["/shop-web 4"],
+        ),
+        (
+            "templates: {a: {values: [{sleep: 4}]}, b: {inherit: [{template: a}]}}\n"
+            + SHOP % "inherit: [{template: b}]",
+            ["/shop-web 4"],
+        ),
+        (
+            "commonLabels: {pause: '4'}\n"
+            + PAUSED.replace(".Values.pause", ".Release.Labels.pause"),
+            ["/shop-web 4"],
+        ),
+        ("environments: {dev: {}}\nhelmfiles: [prod.yaml]\n" + SHOP % "", ["/shop-web 1"]),
+    ],
+)
+def test_what_overrides_what(tmp_path, helmfile, expected):
+    only_prod = "environments: {prod: {}}\nreleases: [{name: other, chart: ./web}]"
+    files = {**chart("web"), "helmfile.yaml.gotmpl": helmfile, "prod.yaml": only_prod}
+    assert sleeps(loaded_from(tmp_path, files)) == expected
+
+
+def test_helm_gets_helmfile_s_flags_and_what_is_left_out_is_said(tmp_path):
+    fields = "apiVersions: [a/v1], set: [{name: a, value: '{b,c}'}], secrets: [s.yaml]"
+    files = {**chart("web"), "helmfile.yaml": "kubeVersion: 1.28.0\n" + SHOP % fields}
+    loaded = loaded_from(tmp_path, files)
+    (release,) = [source.release for source in loaded.manifests]
+    assert release.set_flags == (r"--set=a=\{b\,c\}", "--api-versions=a/v1")
+    assert release.kube_version == "1.28.0"
+    assert messages(loaded.skipped) == [
+        "helmfile.yaml: release shop is rendered without its `secrets`"
+    ]
+
+
+@pytest.mark.parametrize(
+    "helmfile", [SHOP % "values: [../key]", "bases: [../key]", "helmfiles: [../k*]"]
+)
+def test_no_file_outside_the_repository_is_read(tmp_path, helmfile):
+    (tmp_path / "key").write_text("sleep: 3")
+    loaded = loaded_from(tmp_path / "own", {**chart("web"), "helmfile.yaml": helmfile})
+    assert messages(loaded.unrendered)[0].endswith("which is outside the repository")

@@ -126,7 +126,7 @@ def _layers(release: Release, request: CheckRequest) -> dict[int, Values]:
     layers = {index: each for index, each in enumerate(release.values) if each.file}
     is_checked = _is_checked(release.chart, request) and release.chart.is_dir()
     is_chosen = release.values and not (release.declared_in or release.environment)
-    if is_checked and not (is_chosen or release.is_remote):
+    if is_checked and not (is_chosen or release.is_remote or release.skips_defaults):
         return {_DEFAULTS: _defaults_of(release), **layers}
     return layers
 

@@ -31,7 +31,7 @@ def values_of(release: Release) -> Any:
     Every scalar is text. The defaults of subcharts are left out, and a flag that sets an item of a
     list is not applied. Raise `LameduckError` if any of the values cannot be read.
     """
-    own = read_chart(release.chart, "values.yaml").values()
+    own = () if release.skips_defaults else read_chart(release.chart, "values.yaml").values()
     texts = [*(each.decode(errors="replace") for each in own), *(v.text for v in release.values)]
     values: Any = {}
     for text in texts:

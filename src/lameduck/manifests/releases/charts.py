@@ -173,11 +173,18 @@ class ChartFinder:
 def oci_chart(url: str, version: str) -> ChartReference:
     """Split a chart's URL, such as `oci://HOST/PATH/NAME:TAG`, into repository, name and version.
 
-    The URL's tag, if it has one, is used only if `version` is empty.
+    The URL's tag, if it has one, is used only if `version` is empty. A digest, in the URL or as
+    `version`, stays in the name if there is no tag, so that exactly that chart is downloaded.
     """
     repository, _, name = url.rstrip("/").rpartition("/")
-    name, _, tag = name.partition("@")[0].partition(":")
-    return ChartReference(repository, name, version or tag)
+    name, _, digest = name.partition("@")
+    name, _, tag = name.partition(":")
+    if version.startswith("sha256:"):
+        version, digest = "", version
+    if digest and not (version or tag):
+        return ChartReference(repository, f"{name}@{digest}")
+    # A tag has `_` for a version's `+`: https://github.com/helm/helm/blob/main/pkg/registry/reference.go
+    return ChartReference(repository, name, (version or tag).replace("_", "+"))
 
 
 def _references_in(file: Path) -> Iterator[ChartReference]:

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from lameduck.manifests.discovery import Inputs
+from lameduck.manifests.discovery import Inputs, files_used_by
 from lameduck.manifests.excerpts import template_of
 from lameduck.manifests.fields import Manifest, ShapeError
+from lameduck.manifests.kustomize import resources_of
 from lameduck.manifests.releases.charts import ChartFinder
 from lameduck.manifests.releases.release import KustomizeBuild, NotRenderedError, Release
 from lameduck.manifests.releases.repositories import Downloads, Repositories
@@ -81,6 +82,19 @@ class Resolver:
         self.charts = ChartFinder([*inputs.charts, *inputs.libraries], self.downloads)
         self.repositories = Repositories(inputs.paths, self.downloads)
         self._objects: dict[tuple[str, str], list[Manifest]] = defaultdict(list)
+
+    def confined_build(self, build: KustomizeBuild, root: Path) -> KustomizeBuild:
+        """Return the build, or raise `NotRenderedError` if it uses a file outside its repository.
+
+        `root` is the repository's top folder. kustomize is left to refuse such a file itself where
+        its own restriction is on.
+        """
+        if build.overrides or build.components or build.loads_any_file:
+            for each in build.components:
+                self.repositories.confined(each, root)
+            for each in sorted(files_used_by([*resources_of(build), *build.components])):
+                self.repositories.confined(each, root)
+        return build
 
     def use_objects(self, manifests: Iterable[Manifest]) -> None:
         """Replace the objects, such as ConfigMaps of values, in which references are looked up."""

@@ -4,6 +4,7 @@ https://fluxcd.io/flux/components/helm/helmreleases/
 https://fluxcd.io/flux/components/kustomize/kustomizations/
 """
 
+import hashlib
 import re
 from functools import lru_cache
 from pathlib import Path
@@ -26,10 +27,10 @@ from lameduck.manifests.releases.declarations import (
 from lameduck.manifests.releases.release import KustomizeBuild, NotRenderedError, Release, Values
 from lameduck.manifests.releases.values import (
     as_json,
+    file_flag,
     inline_values,
     load_yaml,
     read_text,
-    set_flag,
     values_file,
     with_types,
 )
@@ -39,7 +40,7 @@ from lameduck.model.errors import LameduckError
 _ABOUT_STOPPING = (
     "(?i)grace|pre_?stop|shutdown|drain|sleep|terminat|(?:min|maxun)_?available|disruption|pdb"
 )
-_OVERRIDES = ("patches", "patchesStrategicMerge", "images", "namePrefix", "nameSuffix")
+_LONGEST_RELEASE_NAME = 53
 
 
 def add_kustomization(root: Field, resolver: Resolver, found: Declarations) -> None:
@@ -50,29 +51,56 @@ def add_kustomization(root: Field, resolver: Resolver, found: Declarations) -> N
     """
     manifest, spec = root.manifest, root["spec"]
     path = spec["path"].text().strip("/") or "."
-    folder = shown(_git_root(spec["sourceRef"], path, resolver) / path)
+    top = _git_root(spec["sourceRef"], path, resolver)
+    folder = resolver.repositories.confined(top / path, top)
     if not folder.is_dir():
         raise LameduckError(f"its repository has no folder {path}")
-    overrides = {key: spec[key].value for key in _OVERRIDES if spec[key].value}
+    overrides = _patches_and_images(spec)
+    overrides |= {key: spec[key].text() for key in ("namePrefix", "nameSuffix") if spec[key]}
     if spec["targetNamespace"]:
         overrides["namespace"] = spec["targetNamespace"].text()
     components = [shown(folder / each) for each in spec["components"].texts()]
     if spec["ignoreMissingComponents"].flag():
         components = [each for each in components if each.is_dir()]
     variables = _variables(spec["postBuild"], resolver)
+    has_unread = not all(
+        _variables_from(each, resolver) for each in spec["postBuild"]["substituteFrom"]
+    )
+    # With no variable, nothing is substituted, not even a default:
+    # https://github.com/fluxcd/pkg/blob/main/kustomize/kustomize_varsub.go
+    is_always = spec["postBuild"]["substituteStrategy"].text() == "Always"
     build = KustomizeBuild(
         kustomization_in(folder) or folder,
         as_json(overrides) if overrides else "",
         tuple(components),
-        tuple(variables.items()) if spec["postBuild"].value else None,
+        tuple(variables.items()) if variables or has_unread or is_always else None,
         declared_in=file_of(manifest),
-        has_unread_variables=not all(
-            _variables_from(each, resolver) for each in spec["postBuild"]["substituteFrom"]
-        ),
+        has_unread_variables=has_unread,
+        loads_any_file=True,
     )
     changes_it = overrides or components or variables or resolver.downloads.holds(folder)
     if changes_it or not build.path.is_dir():
-        found.declared.append(build)
+        found.declared.append(resolver.confined_build(build, top))
+
+
+def _patches_and_images(holder: Field) -> dict[str, object]:
+    """Return the `patches` and `images` of a kustomization, from a spec or a post-renderer.
+
+    The two lists of patches in Flux's beta APIs hold objects where kustomize wants text.
+    """
+    patches: list[object] = [
+        *({"patch": as_json(each.value)} for each in holder["patchesStrategicMerge"]),
+        *(
+            {"patch": each["patch"].text(), "target": each["target"].value}
+            for each in holder["patches"]
+        ),
+        *(
+            {"patch": as_json(each["patch"].value), "target": each["target"].value}
+            for each in holder["patchesJson6902"]
+        ),
+    ]
+    fields = {"patches": patches, "images": [each.value for each in holder["images"]]}
+    return {key: value for key, value in fields.items() if value}
 
 
 def add_helm_release(root: Field, resolver: Resolver, found: Declarations) -> None:
@@ -85,6 +113,10 @@ def add_helm_release(root: Field, resolver: Resolver, found: Declarations) -> No
     if not (spec["chartRef"] or spec["chart"]["spec"]["sourceRef"]):
         return  # This is a patch for a HelmRelease, and is read through its kustomization.
     chart, values = _chart(spec, resolver)
+    # https://github.com/fluxcd/source-controller/blob/main/internal/helm/chart/metadata.go
+    skips_defaults = bool(values) and not any(
+        each.file == shown(chart / "values.yaml") for each in values
+    )
     written = as_written(manifest)
     flags = []
     is_assumed = _holds_a_default(manifest, "spec", "values")
@@ -94,8 +126,7 @@ def add_helm_release(root: Field, resolver: Resolver, found: Declarations) -> No
         text = config_map.root["data"][key] if config_map else None
         is_assumed |= config_map is not None and _holds_a_default(config_map, "data", key)
         if entry["targetPath"]:
-            value = text.text() if text else f"${key}"
-            flags.append(set_flag(entry["targetPath"].text(), value, is_string=not text))
+            flags.append(_target_flag(entry, text.text() if text else f'"${key}"'))
         elif text:
             values.append(_from_config_map(text))
         elif entry["kind"].text() == "Secret":
@@ -107,20 +138,45 @@ def add_helm_release(root: Field, resolver: Resolver, found: Declarations) -> No
     found.declared.append(
         Release(
             chart,
-            name=spec["releaseName"].text() or "-".join(filter(None, [target, manifest.ref.name])),
+            name=spec["releaseName"].text() or _release_name(target, manifest.ref.name),
             namespace=target or manifest.ref.namespace,
             values=(*values, _inline(spec["values"], written)),
             set_flags=tuple(flags),
             declared_in=file_of(written),
             environment=environment_of(manifest),
             post_renderers=tuple(
-                as_json(each["kustomize"].value)
+                as_json(fields)
                 for each in spec["postRenderers"]
-                if each["kustomize"].names()
+                if (fields := _patches_and_images(each["kustomize"]))
             ),
             has_assumed_values=is_assumed or _holds_a_default(manifest, "spec", "postRenderers"),
+            skips_defaults=skips_defaults,
         )
     )
+
+
+def _release_name(target_namespace: str, name: str) -> str:
+    """Return a HelmRelease's default release name, which Flux shortens to what Helm allows.
+
+    https://github.com/fluxcd/helm-controller/blob/main/internal/release/name.go
+    """
+    whole = "-".join(filter(None, [target_namespace, name]))
+    if len(whole) <= _LONGEST_RELEASE_NAME:
+        return whole
+    return f"{whole[:40]}-{hashlib.sha256(whole.encode()).hexdigest()[:12]}"
+
+
+def _target_flag(entry: Field, value: str) -> str:
+    """Return Helm's flag for an entry of `valuesFrom` with a `targetPath`. Quotes make it text.
+
+    https://github.com/fluxcd/pkg/blob/main/chartutil/values.go
+    """
+    path = entry["targetPath"].text()
+    if entry["literal"].flag():
+        return file_flag(path, value)
+    if value[:1] in ("'", '"') and value.endswith(value[0]):
+        return f"--set-string={path}=" + value.strip("'\"")
+    return f"--set={path}={value}"
 
 
 def stops_by_a_default(manifest: Manifest) -> bool:
@@ -200,19 +256,30 @@ def _chart(spec: Field, resolver: Resolver) -> tuple[Path, list[Values]]:
         source = _required(spec["chartRef"], resolver)
         template = source["spec"]
         if source.manifest.kind == "OCIRepository":
-            version = template["ref"]["semver"].text() or template["ref"]["tag"].text()
+            # A tag beside a digest names the same chart, and may be found on this machine.
+            keys = ("tag", "digest") if template["ref"]["digest"] else ("semver", "tag")
+            version = next(filter(None, (template["ref"][key].text() for key in keys)), "")
             return resolver.charts.find(oci_chart(template["url"].text(), version), near), []
     name = template["chart"].text()
     if template["sourceRef"]["kind"].text() == "HelmRepository":
         repository = _referred_to(template["sourceRef"], resolver)
         url = repository.root["spec"]["url"].text() if repository else ""
         reference = ChartReference(url, name, template["version"].text())
-        return resolver.charts.find(reference, near), []
-    root = _git_root(template["sourceRef"], name.strip("/"), resolver)
-    files = [shown(root / each) for each in template["valuesFiles"].texts()]
+        chart = root = resolver.charts.find(reference, near)
+    else:
+        root = _git_root(template["sourceRef"], name.strip("/"), resolver)
+        chart = resolver.repositories.confined(root / name.strip("/"), root)
+    names = [each.lstrip("/") for each in template["valuesFiles"].texts()]
+    if not chart.is_dir():
+        if others := [each for each in names if Path(each) != Path("values.yaml")]:
+            raise NotRenderedError(
+                f"its `valuesFiles` has {others[0]}, but its chart is an archive"
+            )
+        return chart, []
+    files = [resolver.repositories.confined(root / each, root) for each in names]
     if template["ignoreMissingValuesFiles"].flag():
         files = [each for each in files if each.is_file()]
-    return shown(root / name.strip("/")), [values_file(each) for each in files]
+    return chart, [values_file(each) for each in files]
 
 
 def _git_root(reference: Field, path: str, resolver: Resolver) -> Path:
@@ -224,9 +291,16 @@ def _git_root(reference: Field, path: str, resolver: Resolver) -> Path:
     source, near = _referred_to(reference, resolver), Path(file_of(reference.manifest))
     if source and source.kind == "GitRepository":
         spec = source.root["spec"]
-        revisions = (spec["ref"][key].text() for key in ("commit", "name", "tag", "branch"))
-        revision = next(filter(None, revisions), "")
-        return resolver.repositories.root_of(spec["url"].text(), revision, path, near)
+        # https://github.com/fluxcd/source-controller/blob/main/api/v1/gitrepository_types.go
+        keys = ("commit", "name", "semver", "tag", "branch")
+        key = next((each for each in keys if spec["ref"][each].text()), "branch")
+        revision = "" if key == "semver" else spec["ref"][key].text() or "master"
+        root = resolver.repositories.root_of(spec["url"].text(), revision, path, near)
+        if key == "semver" and resolver.downloads.holds(root):
+            raise NotRenderedError(
+                "lameduck cannot choose a Git tag by its source's `semver` range"
+            )
+        return root
     name = f"{reference['kind'].text()}/{reference['name'].text()}"
     not_here = NotRenderedError(f"its files are in {name}, which is not here")
     if path == "." and reference["name"].text() != "flux-system":
@@ -242,7 +316,8 @@ def _variables(post_build: Field, resolver: Resolver) -> dict[str, str]:
     for entry in post_build["substituteFrom"]:
         if config_map := _variables_from(entry, resolver):
             variables |= config_map.root["data"].mapping()
-    return variables | post_build["substitute"].mapping()
+    variables |= post_build["substitute"].mapping()
+    return {name: value.replace("\n", "") for name, value in variables.items()}
 
 
 def _variables_from(entry: Field, resolver: Resolver) -> Manifest | None:

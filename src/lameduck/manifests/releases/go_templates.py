@@ -28,6 +28,8 @@ _EXPANDER = """\
 {{- define "readFile" }}{{ $files := fromJson FILES }}
 {{- if not (hasKey $files .) }}{{ fail (printf "it needs the file <%s>" .) }}{{ end }}
 {{- get $files . }}{{ end }}
+{{- define "normalize" }}
+{{- regexReplaceAll "[^-a-z0-9.]" (lower .) "-" | trunc 253 | trimAll "-." }}{{ end }}
 {{- $texts := list }}
 {{- range .Files.Get "texts.json" | fromJsonArray }}
 {{- $texts = append $texts (tpl .text (set .context "Template" $.Template)) }}
@@ -45,7 +47,8 @@ _REPLACEMENTS = {
     "fetchSecretValue": 'coalesce "${secret}"',
     "expandSecretRefs": "default dict",
     "readFile": 'include "readFile"',
-    "normalize": "lower",
+    # https://github.com/argoproj/argo-cd/blob/master/applicationset/utils/template_functions.go
+    "normalize": 'include "normalize"',
 }
 _STRING = r'"(?:\\.|[^"\\])*+"'
 _ACTION = re.compile(rf'\{{\{{(?:{_STRING}|`[^`]*+`|[^"`{{])*?\}}\}}', re.DOTALL)

@@ -1,6 +1,9 @@
 """Read the releases of a helmfile, for each of its environments, without running helmfile.
 
 https://helmfile.readthedocs.io/en/latest/#configuration
+
+Layers, inheritance and flags follow create.go, state_exec_tmpl.go and state.go:
+https://github.com/helmfile/helmfile/tree/main/pkg/state
 """
 
 import contextlib
@@ -11,26 +14,30 @@ from pathlib import Path
 from typing import Any
 
 from lameduck.manifests.fields import Field, field_over
-from lameduck.manifests.paths import checkout_of, paths_matching, shown
+from lameduck.manifests.paths import shown
 from lameduck.manifests.releases import go_templates
 from lameduck.manifests.releases.charts import ChartReference, oci_chart
 from lameduck.manifests.releases.declarations import Declarations, Helmfile, Resolver
 from lameduck.manifests.releases.release import NotRenderedError, Release, Values
 from lameduck.manifests.releases.values import (
     as_json,
+    file_flag,
     load_yaml,
     merged,
     read_text,
-    set_flag,
 )
+from lameduck.manifests.source import Problem
 from lameduck.model.errors import LameduckError
 from lameduck.model.redaction import redact
+from lameduck.model.words import listing
 
 _PART_BREAK = re.compile(r"(?m)^---[ \t]*\r?$")
 _ENVIRONMENT_BLOCK = re.compile(r"(?m)^(?:bases|environments|values):.*\n(?:[ \t#-].*\n|\r?\n)*")
 _LISTS = ("releases", "repositories", "helmfiles", "values")
-_RELEASE_FIELDS = ("Name", "Namespace", "Chart")
+_RELEASE_FIELDS = ("Name", "Namespace", "Chart", "ChartVersion")
+_NOT_APPLIED = ("secrets", "transformers", "dependencies", "postRenderer")
 _MOST_BASES = 100
+_MOST_INHERITED = 100
 
 
 def add_helmfile(helmfile: Helmfile, resolver: Resolver, found: Declarations) -> None:
@@ -40,7 +47,7 @@ def add_helmfile(helmfile: Helmfile, resolver: Resolver, found: Declarations) ->
     plain folder of manifests. If that environment is None, only a `Helmfile` for each of the file's
     environments is added, to be read later.
     """
-    state = _HelmfileState(helmfile)
+    state = _HelmfileState(helmfile, resolver)
     if helmfile.environment is None:
         # A helmfile that has environments may well fail in the default one, which nobody uses.
         with contextlib.suppress(LameduckError):
@@ -49,7 +56,13 @@ def add_helmfile(helmfile: Helmfile, resolver: Resolver, found: Declarations) ->
         names = list(names) if isinstance(names, dict) and names else ["default"]
         found.declared += [Helmfile(helmfile.path, str(name)) for name in names]
         return
-    state.read(helmfile.path)
+    try:
+        state.read(helmfile.path)
+    except LameduckError:
+        if state.has_environment:
+            raise
+    if not state.has_environment:
+        return  # helmfile passes over a listed file that has other environments, and not this one.
     for entry in state.fields["helmfiles"]:
         with found.reporting_errors(helmfile.path.as_posix(), None, "a helmfile that it lists"):
             found.declared += state.nested(entry)
@@ -57,25 +70,36 @@ def add_helmfile(helmfile: Helmfile, resolver: Resolver, found: Declarations) ->
         with found.reporting_errors(
             helmfile.path.as_posix(), None, f"release {entry['name'].text()}"
         ):
-            found.declared += _ReleaseEntry(state, entry).releases(resolver)
+            _ReleaseEntry(state, entry).add_to(found, resolver)
 
 
 class _HelmfileState:
     """A helmfile's fields and state values, as far as its parts and bases have been read."""
 
-    def __init__(self, helmfile: Helmfile) -> None:
+    def __init__(self, helmfile: Helmfile, resolver: Resolver) -> None:
         self.path = helmfile.path
+        self._repositories = resolver.repositories
         self.environment = helmfile.environment or "default"
         self.values: dict[str, Any] = load_yaml(helmfile.overrides or "{}")
         self.is_plain = True
         """Whether the helmfile is one part with no template or base, so that a fix can edit it."""
         self._overrides = self.values
+        self._defaults: dict[str, Any] = {}
+        self._of_environment: dict[str, Any] = {}
         self._data: dict[str, Any] = {}
         self._files_read = 0
 
     @property
     def fields(self) -> Field:
         return field_over(self._data)
+
+    @property
+    def has_environment(self) -> bool:
+        """Whether its environment is `default` or one that it defines, or it defines none."""
+        defined = self._data.get("environments")
+        if self.environment == "default" or not (isinstance(defined, dict) and defined):
+            return True
+        return self.environment in map(str, defined)
 
     def read(self, file: Path) -> None:
         """Read each part of a helmfile or a base, with the state values of those before it."""
@@ -88,6 +112,7 @@ class _HelmfileState:
         self.is_plain = is_whole and "{{" not in text and "inherit:" not in text.lower()
         # A part leaves `.Release` alone, so that each release can fill it in later.
         release = {name: f"{{{{ .Release.{name} }}}}" for name in _RELEASE_FIELDS}
+        starts = self._lengths()
         for part in parts:
             if "{{" in part and "releases:" in part:
                 # Before version 1, a part could use the values that it defines itself.
@@ -98,7 +123,15 @@ class _HelmfileState:
                 # Since version 1, only a .gotmpl file is a template as a whole.
                 if file.suffix == ".gotmpl" or not _is_yaml(part):
                     raise
+            earlier = self._lengths()
             self._add(load_yaml(part))
+            # A part's list is added to those of its bases, and replaces those of earlier parts.
+            for key in _LISTS:
+                if len(self._data[key]) > earlier[key]:
+                    del self._data[key][starts[key] : earlier[key]]
+
+    def _lengths(self) -> dict[str, int]:
+        return {key: len(self._data.get(key, ())) for key in _LISTS}
 
     def _read_environment_of(self, part: str) -> None:
         blocks, before = "".join(_ENVIRONMENT_BLOCK.findall(part)), self._data
@@ -110,7 +143,7 @@ class _HelmfileState:
         part = field_over(data)
         for base in part["bases"].texts():
             _refuse_remote(base)
-            self.read(self.path.parent / base)
+            self.read(self._repositories.confined(self.path.parent / base, self.path.parent))
         lists = {
             key: [each.value for side in (self.fields, part) for each in side[key]]
             for key in _LISTS
@@ -118,10 +151,19 @@ class _HelmfileState:
         self._data = merged(self._data, data or {}) | lists
         environment = part["environments"][self.environment]
         may_be_missing = _may_be_missing(environment)
-        for entries in (part["values"], environment["values"]):
-            for layer in self.layers(entries, {}, may_be_missing=may_be_missing):
-                values = merged(self.values, load_yaml(layer.text) or {})
-                self.values = merged(values, self._overrides)
+        for layer in self.layers(part["values"], {}, may_be_missing=may_be_missing):
+            self._defaults = merged(self._defaults, _mapping_in(layer))
+            self._merge_values()
+        first_wins = environment["mergeStrategy"].text() == "fallback"
+        before = self._of_environment
+        own: dict[str, Any] = {}
+        for layer in self.layers(environment["values"], {}, may_be_missing=may_be_missing):
+            own = merged(_mapping_in(layer), own) if first_wins else merged(own, _mapping_in(layer))
+            self._of_environment = merged(before, own)
+            self._merge_values()
+
+    def _merge_values(self) -> None:
+        self.values = merged(merged(self._defaults, self._of_environment), self._overrides)
 
     def expanded(self, text: str, release: dict[str, Any], file: Path | None = None) -> str:
         """Return a template's text, expanded with the state values and a release's fields.
@@ -129,17 +171,18 @@ class _HelmfileState:
         What it reads is relative to `file`, which is the helmfile unless another is given.
         """
         environment = {"Name": self.environment, "Values": self.values}
-        context = {"Environment": environment, "Release": release, "Namespace": ""}
-        context |= {"Values": self.values, "StateValues": self.values}
+        context: dict[str, object] = {"Environment": environment, "Release": release}
+        context |= {
+            "Namespace": self.fields["namespace"].text(),
+            "Values": self.values,
+            "StateValues": self.values,
+        }
         read_file = partial(self.read_file, (file or self.path).parent)
         return go_templates.expand([(text, context)], read_file)[0]
 
     def read_file(self, folder: Path, name: str) -> str:
         """Return the text of a file in a folder, or raise if it is outside the repository."""
-        file = shown(folder / name)
-        if not file.resolve().is_relative_to(checkout_of(self.path) or Path.cwd()):
-            raise NotRenderedError(f"it reads {name}, which is outside the repository")
-        return read_text(file)
+        return read_text(self._repositories.confined(folder / name, self.path.parent))
 
     def layers(
         self, entries: Field, release: dict[str, Any], *, may_be_missing: bool
@@ -154,6 +197,8 @@ class _HelmfileState:
             if not files and not may_be_missing:
                 raise NotRenderedError(f"its values file {entry.text()} is not here")
             for file in files:
+                if file.suffix == ".hcl":
+                    raise NotRenderedError(f"lameduck cannot read the HCL of {file.as_posix()}")
                 text = read_text(file)
                 is_template = file.suffix == ".gotmpl" and "{{" in text
                 yield (
@@ -168,16 +213,14 @@ class _HelmfileState:
         name = (entry if is_name else entry["path"]).text()
         overrides: Any = {}
         for layer in () if is_name else self.layers(entry["values"], {}, may_be_missing=False):
-            overrides = merged(overrides, load_yaml(layer.text) or {})
+            overrides = merged(overrides, _mapping_in(layer))
         if not (files := self._files(name)):
             raise NotRenderedError(f"{name} is not here")
         return [Helmfile(file, self.environment, as_json(overrides)) for file in files]
 
     def _files(self, name: str) -> list[Path]:
         _refuse_remote(name)
-        folder = self.path.parent
-        files = paths_matching(folder, name) if "*" in name and name[0] != "/" else [folder / name]
-        return [shown(file) for file in files if file.is_file()]
+        return self._repositories.files(self.path.parent, name, self.path.parent)
 
 
 class _ReleaseEntry:
@@ -185,16 +228,19 @@ class _ReleaseEntry:
 
     def __init__(self, state: _HelmfileState, entry: Field) -> None:
         self._state = state
-        self._entry = _with_inherited(entry, state.fields)
-        self._context: dict[str, Any] = {"Labels": self._entry["labels"].value or {}}
-        self._context |= {name: self._entry[name.lower()].text() for name in _RELEASE_FIELDS}
-        self._context["Namespace"] = self._text("namespace")
+        self._entry = entry = _with_inherited(entry, state.fields)
+        labels = entry["labels"].mapping() | state.fields["commonLabels"].mapping()
+        self._context: dict[str, Any] = {"Labels": labels}
+        keys = dict(zip(_RELEASE_FIELDS, ("name", "namespace", "chart", "version"), strict=True))
+        self._context |= {name: entry[key].text() for name, key in keys.items()}
+        for name, key in keys.items():
+            self._context[name] = self._text(key)
 
-    def releases(self, resolver: Resolver) -> list[Release]:
-        """Return the release, or nothing if it is not installed in the helmfile's environment."""
-        state, entry = self._state, self._entry
+    def add_to(self, found: Declarations, resolver: Resolver) -> None:
+        """Add the release to `found`, unless it is not installed in the helmfile's environment."""
+        state, entry, names = self._state, self._entry, self._context
         if not self._is_installed() or not (chart := self._chart(resolver)):
-            return []
+            return
         may_be_missing = _may_be_missing(entry) or _may_be_missing(state.fields)
         values = [
             layer
@@ -202,38 +248,53 @@ class _ReleaseEntry:
             for layer in state.layers(self._list(key), self._context, may_be_missing=may_be_missing)
         ]
         flags = [
-            set_flag(each["name"].text(), self._value_to_set(each), is_string=key == "setString")
+            flag
             for key in ("setTemplate", "set", "setString")
             for each in self._list(key)
+            for flag in self._set_flags(each, "--set-string" if key == "setString" else "--set")
         ]
+        versions = entry["apiVersions"].texts() or state.fields["apiVersions"].texts()
         release = Release(
             chart,
-            name=self._text("name"),
-            namespace=self._text("namespace") or state.fields["namespace"].text(),
+            name=names["Name"],
+            namespace=state.fields["namespace"].text() or names["Namespace"],
             values=tuple(values),
-            set_flags=tuple(flags),
+            set_flags=(*flags, *(f"--api-versions={each}" for each in versions)),
+            kube_version=entry["kubeVersion"].text() or state.fields["kubeVersion"].text() or None,
             declared_in=state.path.as_posix(),
             environment=None if state.environment == "default" else state.environment,
             post_renderers=tuple(self._patches()),
         )
-        return [release]
+        found.declared.append(release)
+        if unread := [f"`{key}`" for key in _NOT_APPLIED if entry[key].value]:
+            message = f"release {release.name} is rendered without its {listing(unread)}"
+            found.skipped.append(Problem(state.path.as_posix(), None, message))
 
-    def _value_to_set(self, entry: Field) -> str:
-        if entry["file"]:
-            return self._state.read_file(self._state.path.parent, entry["file"].text())
-        listed = ",".join(entry["values"].texts())
-        return f"{{{listed}}}" if entry["values"] else entry["value"].text()
+    def _set_flags(self, entry: Field, flag: str) -> Iterator[str]:
+        """Yield Helm's flag for one entry of `set`, or nothing if its value is empty."""
+        name = entry["name"].text()
+        if value := entry["value"].text():
+            yield f"{flag}={name}={_escaped(value)}"
+        elif entry["file"]:
+            yield file_flag(
+                name, self._state.read_file(self._state.path.parent, entry["file"].text())
+            )
+        elif items := entry["values"].texts():
+            yield f"{flag}={name}={{{','.join(map(_escaped, items))}}}"
 
     def _is_installed(self) -> bool:
         installed = self._text("installedTemplate") or self._text("installed") or "true"
-        switch = field_over(self._state.values)
-        for key in self._entry["condition"].text().split("."):
-            switch = switch[key]
-        return installed.strip() == "true" and (not self._entry["condition"] or switch.flag())
+        condition = self._text("conditionTemplate") or self._entry["condition"].text() or "true"
+        switch = field_over(condition)
+        if "." in condition:
+            switch = field_over(self._state.values)
+            for key in condition.split("."):
+                switch = switch[key]
+        return field_over(installed).flag() and switch.flag()
 
     def _chart(self, resolver: Resolver) -> Path | None:
         """Return the chart, or None for a folder of manifests, which is checked as it is."""
-        state, name, version = self._state, self._text("chart"), self._text("version")
+        state, name, version = self._state, self._context["Chart"], self._context["ChartVersion"]
         local = shown(state.path.parent / name)
         if name and local.exists():
             return local if local.is_file() or (local / "Chart.yaml").is_file() else None
@@ -266,7 +327,7 @@ class _ReleaseEntry:
             yield as_json({"patches": patches})
 
     def _text(self, key: str) -> str:
-        return self._state.expanded(self._entry[key].text(), self._context)
+        return self._state.expanded(self._entry[key].text(), self._context).strip()
 
     def _list(self, key: str) -> Field:
         """Return one of the entry's lists, with the release's own fields filled in."""
@@ -295,19 +356,43 @@ def _with_inherited(entry: Field, helmfile: Field) -> Field:
     """Return a release's entry with the fields of the templates that it inherits from."""
     default = helmfile["defaultInherit"]
     names = (default.text(),) if isinstance(default.value, str) else default.texts()
-    parents = dict.fromkeys(names, ()) | {
-        each["template"].text(): each["except"].texts() for each in entry["inherit"]
-    }
-    data: dict[str, Any] = {key: entry[key].value for key in entry.names()}
-    for name, left_out in reversed(parents.items()):
-        template = helmfile["templates"][name]
-        for key in set(template.names()) - set(left_out):
-            inherited = template[key].value
-            if isinstance(inherited, list) and isinstance(data.get(key), list):
-                data[key] = [*inherited, *data[key]]
-            else:
-                data.setdefault(key, inherited)
-    return field_over(data) if parents else entry
+    named = _parents_of(entry)
+    parents = {name: () for name in names if name not in named} | named
+    count = 0
+
+    def filled_in(own: Field, parents: dict[str, tuple[str, ...]]) -> dict[str, Any]:
+        nonlocal count
+        if (count := count + 1) > _MOST_INHERITED:
+            raise LameduckError("its templates inherit from each other")
+        layers = []
+        for name, left_out in parents.items():
+            template = helmfile["templates"][name]
+            fields = filled_in(template, _parents_of(template))
+            layers.append({key: value for key, value in fields.items() if key not in left_out})
+        data: dict[str, Any] = {}
+        for layer in (*layers, {key: own[key].value for key in own.names()}):
+            for key, value in layer.items():
+                are_lists = isinstance(value, list) and isinstance(data.get(key), list)
+                data[key] = data[key] + value if are_lists else merged(data.get(key), value)
+        return data
+
+    return field_over(filled_in(entry, parents)) if parents else entry
+
+
+def _parents_of(entry: Field) -> dict[str, tuple[str, ...]]:
+    """Map each template that an entry inherits from to the fields that it leaves out of that."""
+    return {each["template"].text(): each["except"].texts() for each in entry["inherit"]}
+
+
+def _mapping_in(layer: Values) -> dict[str, Any]:
+    values = load_yaml(layer.text) or {}
+    if not isinstance(values, dict):
+        raise LameduckError(f"{layer.file or 'an entry of `values`'} must hold a mapping")
+    return values
+
+
+def _escaped(value: str) -> str:
+    return re.sub(r"[,{}]", r"\\\g<0>", value)
 
 
 def _refuse_remote(name: str) -> None:

@@ -77,6 +77,8 @@ class Release(Struct, frozen=True):
     """Each is the text of a kustomization, less its `resources`, to apply to Helm's output."""
     has_assumed_values: bool = False
     """Whether the values hold the default of a Flux variable that an unread Secret may set."""
+    skips_defaults: bool = False
+    """Whether the chart's own values.yaml is left out, as it is with Flux's `valuesFiles`."""
 
     def __repr__(self) -> str:
         return f"Release({self.name!r}, {self.chart})"
@@ -92,9 +94,9 @@ class KustomizeBuild(Struct, frozen=True):
     path: Path
     """The kustomization file, or a folder that has none, which Flux takes as a list of files."""
     overrides: str = ""
-    """The JSON of a kustomization to apply on top, less its `resources` and `components`."""
+    """The JSON of the fields, such as `patches`, that are merged into the kustomization."""
     components: tuple[Path, ...] = ()
-    """These are the folders of the kustomize components to apply on top."""
+    """These are the folders of the kustomize components that are added to it."""
     variables: tuple[tuple[str, str], ...] | None = None
     """The names and values that Flux substitutes for `${NAME}`, or None if it substitutes none."""
     namespace: str = ""
@@ -105,6 +107,8 @@ class KustomizeBuild(Struct, frozen=True):
     """Whether the remote charts in a kustomization's `helmCharts` may be downloaded."""
     has_unread_variables: bool = False
     """Whether Flux takes more variables from a Secret, or from a ConfigMap that is not here."""
+    loads_any_file: bool = False
+    """Whether the kustomization may name files outside its own folder, as Flux allows."""
 
     def __repr__(self) -> str:
         return f"KustomizeBuild({self.path})"  # The variables may hold credentials.

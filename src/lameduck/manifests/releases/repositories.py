@@ -1,6 +1,7 @@
 """Find the folder that a Git source names: in the user's own checkout, or in a download."""
 
 import atexit
+import os
 import re
 import shutil
 import tempfile
@@ -10,12 +11,23 @@ from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 
 from lameduck.manifests.commands import output_of
-from lameduck.manifests.paths import DOWNLOAD_PREFIX, checkout_of, paths_matching, shown
+from lameduck.manifests.paths import (
+    DOWNLOAD_PREFIX,
+    checkout_of,
+    is_glob,
+    is_inside,
+    paths_matching,
+    shown,
+)
 from lameduck.manifests.releases.release import NotRenderedError
 from lameduck.model.errors import LameduckError
 from lameduck.model.redaction import redact
 
 _NETWORK_URL = re.compile(r"(?:https?|ssh|git)://\w|[\w.-]+@\w")
+
+
+class MissingPathError(LameduckError):
+    """A Git source is the user's own repository, and that has nothing at the source's path."""
 
 
 class Downloads:
@@ -52,7 +64,7 @@ class Downloads:
     def holds(self, path: Path) -> bool:
         """Return whether a path is inside a download."""
         folders = (each for each in list(self._results.values()) if isinstance(each, Path))
-        return any(map(path.resolve().is_relative_to, map(Path.resolve, folders)))
+        return any(is_inside(path, each) for each in folders)
 
 
 class Repositories:
@@ -60,19 +72,49 @@ class Repositories:
 
     def __init__(self, paths: Sequence[Path], downloads: Downloads) -> None:
         self._folders = [path for path in paths if path.is_dir()]
+        self._named = [path if path.is_dir() else path.parent for path in paths]
         self._downloads = downloads
+
+    def confined(self, path: Path, folder: Path) -> Path:
+        """Return `path` as messages show it, or raise `NotRenderedError` if it may not be read.
+
+        `folder` is the folder of the repository from which a release refers to the path. The path
+        must be in that repository, or under a path that the user named. Outside Git, the working
+        folder counts as the repository. Otherwise a pull request could have a private file printed.
+        """
+        checkout = checkout_of(folder)
+        tops = [checkout] if checkout else [folder, Path.cwd()]
+        if not self._downloads.holds(folder):
+            tops += self._named
+        if not any(is_inside(shown(path), top) for top in tops):
+            name = Path(os.path.relpath(shown(path))).as_posix()
+            raise NotRenderedError(f"it reads {name}, which is outside the repository")
+        return shown(path)
+
+    def files(self, folder: Path, name: str, base: Path) -> list[Path]:
+        """Return the files that a path or a glob names, taking it as relative to `base`.
+
+        Raise `NotRenderedError` if it leads out of the repository that holds `folder`.
+        """
+        path = self.confined(base / name, folder)
+        if is_glob(name) and not path.is_file():
+            found = paths_matching(base, os.path.relpath(path, base))
+            return [self.confined(each, folder) for each in found if each.is_file()]
+        return [path] if path.is_file() else []
 
     def root_of(self, url: str, revision: str, path: str, declared_in: Path) -> Path:
         """Return the top folder of a local copy of the Git repository at `url`.
 
         `declared_in` is the file that refers to the repository, and `path` is the folder or glob
         that it wants there. The checkout that holds that file is used, whatever the `revision`, if
-        `url` is empty or is one of its remotes. `LameduckError` is then raised if it lacks `path`.
-        A checkout with no remotes is also used if it has `path`.
+        `url` is empty or is one of its remotes. `MissingPathError` is then raised if it lacks
+        `path`. A checkout with no remotes is also used if it has `path`.
 
         Otherwise `revision` is downloaded, or `NotRenderedError` is raised if the user did not give
         `--fetch`.
         """
+        if Path(os.path.normpath(path)).parts[:1] == ("..",):
+            raise LameduckError(f"its path {path} leads out of the repository")
         checkout = checkout_of(declared_in)
         names = _remote_names(checkout) if checkout else set()
         is_here = not (url and names) or _name_of(url) in names
@@ -81,10 +123,10 @@ class Repositories:
             above = declared_in.resolve().parents
             nearby = [each for each in above if not checkout or each.is_relative_to(checkout)]
             for root in [*filter(None, [checkout]), *self._folders, *nearby[:-1]]:
-                if paths_matching(root, path) if "*" in path else (root / path).exists():
+                if (root / path).exists() or (is_glob(path) and paths_matching(root, path)):
                     return shown(root)
         if is_here and (names or not url):
-            raise LameduckError(f"this repository has no path {path}")
+            raise MissingPathError(f"this repository has no path {path}")
         return self._cloned(url, revision)
 
     def _cloned(self, url: str, revision: str) -> Path:
@@ -107,7 +149,7 @@ class Repositories:
 def _remote_names(checkout: Path) -> set[str]:
     config = checkout / ".git/config"
     text = config.read_text("utf-8", "replace") if config.is_file() else ""
-    urls = re.findall(r"(?m)^\s*url\s*=\s*(\S+)", text)
+    urls = re.findall(r"(?m)^[ \t]*url\s*=\s*(\S+)", text)
     return {_name_of(url) for url in urls if _NETWORK_URL.match(url)}
 
 

@@ -14,6 +14,7 @@ from lameduck.manifests.source import Origin, decode_source, read_bytes
 from lameduck.model.errors import LameduckError
 
 _TAG = "tag:yaml.org,2002:"
+_LONGEST_NUMBER = 100
 
 
 class _GoYamlLoader(yaml.CSafeLoader):
@@ -21,8 +22,14 @@ class _GoYamlLoader(yaml.CSafeLoader):
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
-        is_base_60 = tag in (f"{_TAG}int", f"{_TAG}float") and ":" in value
-        return f"{_TAG}str" if is_base_60 or tag in (f"{_TAG}timestamp", f"{_TAG}value") else tag
+        is_number = tag in (f"{_TAG}int", f"{_TAG}float")
+        is_text = is_number and (":" in value or len(value) > _LONGEST_NUMBER)
+        return f"{_TAG}str" if is_text else tag
+
+
+for _name in ("timestamp", "value", "binary", "set", "omap", "pairs"):
+    # JSON has none of these types. A scalar stays text, and a collection is refused.
+    _GoYamlLoader.add_constructor(f"{_TAG}{_name}", _GoYamlLoader.construct_yaml_str)
 
 
 def load_yaml(text: str) -> Any:
@@ -33,7 +40,7 @@ def load_yaml(text: str) -> Any:
     except ParseError as error:
         line = text.count("\n", 0, error.offset) + 1
         raise LameduckError(f"line {line} is not valid YAML: {error}") from None
-    except (yaml.YAMLError, ValueError):
+    except (yaml.YAMLError, ValueError, LookupError):
         raise LameduckError("it has a YAML tag or value that is not plain data") from None
 
 
@@ -97,6 +104,11 @@ def set_flag(name: str, value: str, *, is_string: bool) -> str:
     is_list = value.startswith("{") and value.endswith("}")
     escaped = value if is_list else re.sub(r"(?<!\\),", r"\\,", value)
     return f"--set{'-string' if is_string else ''}={name}={escaped}"
+
+
+def file_flag(name: str, text: str) -> str:
+    """Return a flag for Helm that sets a value to exactly this text, as `--set-file` would."""
+    return f"--set-string={name}=" + re.sub(r"[\\,{}]", r"\\\g<0>", text)
 
 
 def merged(base: Any, override: Any) -> Any:
