@@ -103,3 +103,16 @@ def test_the_cure_for_uwsgi_is_seen_in_its_image(tmp_path, args, text, lines, is
 )
 def test_a_config_file_that_may_trap_the_signal_gives_no_error(tmp_path, files, expected):
     assert built(tmp_path, ["unicorn", "-c", "u.rb"], files) == expected
+
+
+@pytest.mark.parametrize(
+    ("form", "text"),
+    [
+        ("ini", "a" + " " * 200_000 + "b\ntimeout = 5"),
+        ("python", "#" + "environ[" * 30_000 + "\ntimeout = 5"),
+        ("yaml", "#" + "<%" * 50_000 + "\ntimeout: <%= 5 %>"),
+    ],
+    ids=["spaces", "brackets", "tags"],
+)
+def test_a_long_repetition_hides_no_setting(form, text):
+    assert config_entries(text, form)[-1] == (("timeout",), "5")

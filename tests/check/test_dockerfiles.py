@@ -3,7 +3,8 @@
 import pytest
 
 from lameduck.images.builds.declarations import compose_builds
-from tests.support.manifests import deployment
+from lameduck.model.settings import glob_matcher
+from tests.support.manifests import deployment, write
 from tests.support.repository import IMAGE, alarms, checked, evidence
 
 APP = 'FROM python:3.12\nCMD ["gunicorn", "app"]\n'
@@ -233,3 +234,40 @@ def test_a_link_out_of_the_build_context_is_not_followed(tmp_path):
 )
 def test_a_build_command_names_the_dockerfile(tmp_path, file, script, expected):
     assert used(checked(tmp_path, {**TWO, file: script})) == expected
+
+
+@pytest.mark.parametrize("build", ["../other", "link", "{context: ../other, dockerfile: ../own/a}"])
+def test_a_build_outside_the_repository_is_not_read(tmp_path, build):
+    other = write(tmp_path / "other", {"Dockerfile": SHELL_FORM})
+    compose = f"services: {{cart: {{image: {IMAGE}, build: {build}}}}}"
+    own = write(tmp_path / "own", {"compose.yaml": compose, "a": APP, "b/Dockerfile.dev": APP})
+    (own / "link").symlink_to(other)
+    (own / "Dockerfile").symlink_to(other / "Dockerfile")
+    assert used(checked(own, {})) is None
+
+
+@pytest.mark.parametrize(
+    ("ignored", "expected"),
+    [
+        ("**/" * 40 + "x", SWALLOWED),
+        ("*a" * 30 + "x", SWALLOWED),
+        ("*.sh", SWALLOWED),
+        ("**.sh", []),
+        ("[a-c]*", []),
+        ("a*\n!**/run.sh", SWALLOWED),
+    ],
+)
+def test_any_pattern_of_a_dockerignore_is_matched(tmp_path, ignored, expected):
+    script = "a" * 60 + "/a" * 20 + "/run.sh"
+    dockerfile = f'FROM python:3.12\nCOPY . /\nENTRYPOINT ["/{script}"]'
+    files = {"Dockerfile": dockerfile, script: "#!/bin/sh\ngunicorn app", ".dockerignore": ignored}
+    assert alarms(checked(tmp_path, {f"cart/{k}": text for k, text in files.items()})) == expected
+
+
+def test_a_dockerfile_with_endless_commands_is_not_used(tmp_path):
+    assert used(checked(tmp_path, {"cart/Dockerfile": APP + "RUN " + "a;" * 5001})) is None
+
+
+def test_a_glob_with_many_wildcards_is_matched():
+    matches = glob_matcher("*a" * 30 + "*b")
+    assert (matches("a" * 60), matches("a" * 60 + "b")) == (False, True)

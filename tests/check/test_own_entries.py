@@ -138,6 +138,8 @@ def test_every_command_runs_with_the_entries(folder, monkeypatch, command):
         ('[[platform]]\nname = "a"\ntitle = "a"\ncap = 0', "`ignores-grace = true`"),
         ('[[image]]\nname = "a"\nserver = "ngnix"', "[[image]] 'a': there is no server 'ngnix'"),
         ('[[image]]\nname = "a"\ntags = "("', "not a regular expression"),
+        ('[[image]]\nname = "a"\ntags = "a{99999999999}"', "not a regular expression"),
+        ('[[image]]\nname = "a"\ntags = "[[:digit:]]"', "not a regular expression"),
         ('[[image]]\nname = "acme/base:1"', "put its tag in `tags`"),
         ('[[image]]\nname = "Acme/base"', "lower case"),
         ('[[platform]]\nname = "a"', "needs a `title`"),

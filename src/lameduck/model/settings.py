@@ -19,8 +19,14 @@ def glob_matcher(*globs: str) -> Callable[[str], bool]:
     """Return a test of whether a text matches any of these globs, in which `*` is any text."""
     # Compiling a pattern is slow, so the globs with no `*` after their start stay out of it.
     endings = tuple(glob[1:] for glob in globs if glob.rfind("*") == 0)
-    wild = [".*".join(map(re.escape, glob.split("*"))) for glob in globs if "*" in glob[1:]]
+    wild = [_glob_regex(glob) for glob in globs if "*" in glob[1:]]
     if not wild:
         return lambda text: text in globs or text.endswith(endings)
     regex = "|".join(wild)
     return lambda text: text in globs or text.endswith(endings) or bool(re.fullmatch(regex, text))
+
+
+def _glob_regex(glob: str) -> str:
+    first, *middle, last = map(re.escape, glob.split("*"))
+    # Without the atomic groups, a glob with many `*` takes exponential time to fail.
+    return first + "".join(f"(?>.*?{each})" for each in middle) + f".*{last}"

@@ -37,7 +37,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Float": float,
 }
 _READS_A_VARIABLE = ("os.getenv", "getenv", "os.environ.get", "environ.get")
-_SETS_VARIABLES = r"load_dotenv|environ\.(?:setdefault|update)|environ\[[^]\n]*\] *=[^=]"
+_SETS_VARIABLES = r"load_dotenv|environ\.(?:setdefault|update)|environ\[[^]\n]{0,200}+\] *=[^=]"
 _LARGEST = 1e15
 _LONGEST_RUBY_LINE = 500
 _OPENS_A_BRANCH = r"(?:if|unless|case)\b"
@@ -185,7 +185,7 @@ def with_erb_filled_in(text: str, variable: ReadVariable) -> str:
 
     for line in text.splitlines():
         depth += len(re.findall(rf"<%-?\s*{_OPENS_A_BRANCH}", line))
-        filled = re.sub(rf"<%(=?)(.{{0,{_LONGEST_RUBY_LINE}}}?)-?%>", value, line)
+        filled = re.sub(rf"<%(=?)((?:(?!<%).){{0,{_LONGEST_RUBY_LINE}}}?)-?%>", value, line)
         lines.append(re.sub(r": +\S.*", f": {UNKNOWN}", filled) if depth else filled)
         depth = max(0, depth - len(re.findall(r"<%-?\s*end\b", line)))
     return "\n".join(lines)

@@ -103,7 +103,8 @@ def _ini(text: str) -> Iterator[ConfigEntry]:
     )
     try:
         # Keys may come before any section, and indentation does not continue a value.
-        parser.read_file(["[ ]", *map(str.strip, text.splitlines())])
+        # configparser takes quadratic time over a run of spaces.
+        parser.read_file(["[ ]", *(" ".join(line.split()) for line in text.splitlines())])
     except configparser.Error as error:
         raise ValueError from error
     for section in parser.sections():

@@ -149,13 +149,15 @@ def _hcl_blocks(text: str) -> dict[str, Any]:
         if not (start := re.match(r'(target|variable) +"?([\w.-]+)"?\s*\{', block)):
             continue
         fields: dict[str, Any] = data[start[1]].setdefault(start[2], {})
-        value = rf"(?:{_HCL_STRING}|\[([^\]]*)\]|\{{((?:\$\{{[^{{}}]*\}}|[^{{}}])*)\}}|\S+)"
-        for found in re.finditer(rf"\b([\w-]+) *= *{value}", block[start.end() :]):
+        value = (
+            rf"(?:{_HCL_STRING}|\[([^\]]{{0,5000}}+)\]|\{{((?:\$\{{[^{{}}]*\}}|[^{{}}])*)\}}|\S+)"
+        )
+        for found in re.finditer(rf"(?<![\w-])([\w-]+) *= *{value}", block[start.end() :]):
             key, string, items, entries = found.groups()
             if items is not None:
                 fields[key] = re.findall(_HCL_STRING, items)
             elif entries is not None:
-                fields[key] = dict(re.findall(rf'(\w+)"? *[=:] *{_HCL_STRING}', entries))
+                fields[key] = dict(re.findall(rf'\b(\w+)"? *[=:] *{_HCL_STRING}', entries))
             else:
                 fields[key] = UNKNOWN if string is None else string
     return data

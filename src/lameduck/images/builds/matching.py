@@ -21,6 +21,7 @@ from lameduck.images.description import image_named
 from lameduck.images.reference import ImageReference
 from lameduck.images.repository_files import is_file, text_or_nothing
 
+_LONGEST_REFERENCE = 500
 PRODUCTION = ("prod", "production", "release", "deploy", "runtime", "final")
 """A Dockerfile's variant or a stage with one of these names is the one that is deployed."""
 
@@ -82,7 +83,7 @@ class BuildMatcher:
 
         The result is also None if the image is built with no Dockerfile, as by Jib or ko.
         """
-        if not self._builds or not short_name(reference):
+        if not self._builds or len(reference) > _LONGEST_REFERENCE or not short_name(reference):
             return None
         found = self._declared(reference) or self._named(reference) or self._only_one(reference)
         if not found or not found.confidence:

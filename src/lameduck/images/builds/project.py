@@ -12,6 +12,7 @@ from lameduck.images.builds.build import RepositoryBuild, comparable, is_dockerf
 from lameduck.images.builds.commands import builds_in
 from lameduck.images.builds.declarations import reader_of
 from lameduck.images.repository_files import is_file, normalised, text_or_nothing
+from lameduck.manifests.paths import checkout_of, is_inside
 from lameduck.model.errors import LameduckError
 
 _NOT_ENTERED = re.compile(
@@ -29,7 +30,7 @@ _OWN_NAMES = {
     "Cargo.toml": r'(?m)^\[package\][^[]*?^name\s*=\s*"([^"]+)',
     "composer.json": r'(?m)^[ \t]{0,4}"name"\s*:\s*"([^"]+)"',
     # Only the owner and the name are taken from the address, which may also hold a credential.
-    ".git/config": r"(?m)^\s*url\s*=\s*\S*[:/]([\w.-]+/[\w.-]+?)(?:\.git)?\s*$",
+    ".git/config": r"(?m)^[ \t]*url\s*=\s*\S*[:/]([\w.-]+/[\w.-]+?)(?:\.git)?\s*$",
 }
 _BUILD_SCRIPTS = (
     ".github/workflows/*.y*ml .gitlab-ci.yml .circleci/config.yml .travis.yml .drone.yml "
@@ -73,12 +74,13 @@ class Project:
     def builds(self) -> Iterator[RepositoryBuild]:
         """Yield the builds that the repository declares, and then one for each Dockerfile.
 
-        A file of Skaffold, Compose or bake that cannot be read is passed over.
+        A file of Skaffold, Compose or bake that cannot be read is passed over, and so is a build
+        whose Dockerfile or context is outside the repository.
         """
         for folder, name in self.files:
             if (read := reader_of(name)) and self._is_included(Path(folder, name)):
                 with contextlib.suppress(LameduckError):
-                    yield from read(Path(folder, name))
+                    yield from filter(self._is_own, read(Path(folder, name)))
         yield from map(RepositoryBuild, self.dockerfiles)
 
     @cached_property
@@ -128,7 +130,9 @@ class Project:
         A build is left out if its Dockerfile is not in the repository, or the user excludes it.
         """
         found = (each for script in self._scripts for each in builds_in(script, self.top))
-        return [each for each in found if each.dockerfile in self.dockerfiles]
+        return [
+            each for each in found if each.dockerfile in self.dockerfiles and self._is_own(each)
+        ]
 
     @cached_property
     def _scripts(self) -> list[Path]:
@@ -136,7 +140,20 @@ class Project:
         return list(islice(paths, _MOST_FILES_SEARCHED))
 
     def _is_included(self, path: Path) -> bool:
-        return is_file(path) and not any(map(self._is_excluded, (path, *path.parents[:-1])))
+        is_excluded = any(map(self._is_excluded, (path, *path.parents[:-1])))
+        return is_file(path) and self._holds(path) and not is_excluded
+
+    def _is_own(self, build: RepositoryBuild) -> bool:
+        return all(self._holds(each) for each in (build.dockerfile, build.context) if each)
+
+    def _holds(self, path: Path) -> bool:
+        """Return whether a path is in the repository. One outside must not be quoted or edited."""
+        return any(is_inside(path, each) for each in self._bounds)
+
+    @cached_property
+    def _bounds(self) -> list[Path]:
+        checkout = checkout_of(self.top)
+        return [checkout] if checkout else [self.top, Path.cwd()]
 
 
 def package_names(folder: Path) -> Iterator[str]:

@@ -8,7 +8,7 @@ import os
 import posixpath
 import re
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Protocol
 
@@ -20,6 +20,8 @@ from lameduck.images.repository_files import (
     is_file,
     text_or_nothing,
 )
+
+_LONGEST_PATH = 1000
 
 
 class Unreadable(Struct, frozen=True):
@@ -52,8 +54,10 @@ class BuildContext:
 
     def __init__(self, folder: Path, dockerfile: Path | None, read: ReadRepositoryFile) -> None:
         self.folder = folder
-        self._read = read
         self._dockerfile = dockerfile
+        # Each COPY looks again through those before it.
+        self._read, self._local = cache(read), cache(self._local_path)
+        self._names = cache(self._listed)
 
     def find(self, path: str) -> Found:
         """Return the file at this path, or None if it is missing, ignored or outside the folder."""
@@ -64,15 +68,20 @@ class BuildContext:
 
     def names_in(self, folder: str) -> set[str]:
         """Return the names that are directly in this folder, including those of ignored files."""
+        return self._names(folder)
+
+    def _listed(self, folder: str) -> set[str]:
         local = self._local(folder, may_be_ignored=True)
         try:
             return {each.name for each in local.iterdir()} if local else set()
         except OSError:
             return set()
 
-    def _local(self, path: str, *, may_be_ignored: bool = False) -> Path | None:
+    def _local_path(self, path: str, *, may_be_ignored: bool = False) -> Path | None:
         relative = path.lstrip("/")
-        matching = (keeps for pattern, keeps in self._ignored[::-1] if pattern.match(relative))
+        matching = (
+            keeps for pattern, keeps in self._ignored[::-1] if _is_matched(relative, pattern)
+        )
         if "\0" in path or not (may_be_ignored or next(matching, True)):
             return None
         local = self.folder / relative
@@ -84,7 +93,7 @@ class BuildContext:
         return os.path.realpath(self.folder)
 
     @cached_property
-    def _ignored(self) -> list[tuple[re.Pattern[str], bool]]:
+    def _ignored(self) -> list[tuple[list[str], bool]]:
         """Each pattern of the `.dockerignore`, and whether it keeps the files that it matches."""
         if self._dockerfile is None:
             return []
@@ -93,11 +102,26 @@ class BuildContext:
         return [(_ignore_pattern(each), each[0] == "!") for each in lines if each[:1] not in "#"]
 
 
-def _ignore_pattern(line: str) -> re.Pattern[str]:
-    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
-    glob = posixpath.normpath(line.removeprefix("!").strip()).lstrip("/")
-    parts = re.split(r"(\*\*/?|[*?])", re.sub(r"\*{3,}", "**", glob))
-    return re.compile("".join(wildcards.get(each) or re.escape(each) for each in parts) + "(?:/|$)")
+def _ignore_pattern(line: str) -> list[str]:
+    """Split a line of a `.dockerignore` into a glob for each name of a path, or `**` for any."""
+    glob = posixpath.normpath(line.removeprefix("!").strip()).lstrip("/").replace("[^", "[!")
+    return re.sub(r"(?<![^/])\*\*+(?=[^*/])", "**/*", glob[:_LONGEST_PATH]).split("/")
+
+
+def _is_matched(path: str, pattern: list[str]) -> bool:
+    """Return whether a pattern matches a path, or a folder above it.
+
+    A regular expression would take exponential time over a pattern with many wildcards.
+    """
+    names, reached = path.split("/"), {0}
+    for part in pattern:
+        if part == "**":
+            reached = set(range(min(reached), len(names) + 1))
+        else:
+            reached = {n + 1 for n in reached if n < len(names) and fnmatchcase(names[n], part)}
+        if not reached:
+            return False
+    return True
 
 
 class OneFile(Struct, frozen=True):
@@ -184,7 +208,7 @@ def matching_paths(tree: FileTree, glob: str) -> list[str]:
     """
     paths = ["/"]
     for part in filter(None, glob.split("/")):
-        is_glob = re.search(r"[*?[]", part)
+        is_glob = len(part) <= _LONGEST_PATH and re.search(r"[*?[]", part)
         paths = [
             posixpath.join(folder, name)
             for folder in paths

@@ -32,6 +32,7 @@ from lameduck.model.signals import signal_named
 _USUAL_FOLDERS = (*USUAL_PATH.split(":"), "/", "/etc", "/opt", "/srv", "/tmp", "/root", "/home")
 _MOST_INSTRUCTIONS = 2000
 _MOST_SOURCES = 500
+_MOST_STEPS = 5000
 
 
 class BuildStage:
@@ -126,6 +127,7 @@ class _StageReader:
         self._given = arguments
         self._global = self._stage = BuildStage("")
         self.stages: list[BuildStage] = []
+        self._steps = 0
 
     def read(self, instruction: Instruction) -> None:
         stage, keyword = self._stage, instruction.keyword
@@ -149,6 +151,11 @@ class _StageReader:
         elif keyword == "STOPSIGNAL":
             stage.stop_signal = signal_named(expand(instruction.text, stage.variables))
         self._stage.last[keyword] = (self._dockerfile, instruction)
+
+    def _count_step(self) -> None:
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
+            raise LameduckError(f"it has more than the limit of {_MOST_STEPS} commands and copies")
 
     def _start_stage(self, instruction: Instruction) -> None:
         words = instruction.words(self._global.arguments) or [UNKNOWN]
@@ -215,6 +222,7 @@ class _StageReader:
                 stage.unseen += (target,)
 
     def _add_copy(self, tree: FileTree, source: str, target: str, into_folder: bool) -> None:
+        self._count_step()
         stage = self._stage
         is_file, is_folder = bool(tree.find(source)), bool(tree.names_in(source))
         as_a_file = absolute(posixpath.basename(source), target) if into_folder else target
@@ -246,6 +254,7 @@ class _StageReader:
         folder = stage.working_dir
         stage.scripts += (run_commands.script_of(instruction),)
         for command in run_commands.commands_in(instruction, stage.variables):
+            self._count_step()
             stage.runs += ((folder, command),)
             paths = [absolute(each, folder) for each in command.operands]
             if command.name == "cd" and paths:
@@ -260,4 +269,5 @@ class _StageReader:
                 self._add_copy(stage.files, source.removesuffix("/*") or "/", target, False)
             for written in command.written:
                 for path in matching_paths(stage.files, absolute(written, folder))[:_MOST_SOURCES]:
+                    self._count_step()
                     stage.files = stage.files.plus(OneFile(path, Unreadable()))

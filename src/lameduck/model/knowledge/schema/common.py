@@ -1,6 +1,7 @@
 """The keys, types and checks that every kind of entry shares."""
 
 import re
+import warnings
 from contextvars import ContextVar
 from typing import Annotated, Literal
 
@@ -93,6 +94,8 @@ def check_patterns(*patterns: str | None) -> None:
         return
     for pattern in filter(None, patterns):
         try:
-            re.compile(pattern)
-        except re.error as error:
+            # Python only warns of a POSIX class such as `[[:digit:]]`, and reads it as other text.
+            with warnings.catch_warnings(action="error"):
+                re.compile(pattern)
+        except (re.error, OverflowError, RecursionError, Warning) as error:
             raise ValueError(f"{pattern!r} is not a regular expression: {error}") from error

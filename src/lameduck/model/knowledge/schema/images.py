@@ -57,5 +57,5 @@ class ImageFamily(KnowledgeEntry, frozen=True):
                 raise ValueError(
                     f"{glob!r} would match nothing; write it like registry.test/team/*"
                 )
-            if re.search("[:@][^/]*$", glob):
+            if re.search("[:@]", glob.rpartition("/")[2]):
                 raise ValueError(f"{glob!r} is more than a repository; put its tag in `tags`")
