@@ -88,7 +88,7 @@ def test_values_that_a_sound_release_shares_are_printed(tmp_path):
 
 
 def test_values_in_another_repository_are_printed(tmp_path):
-    write(tmp_path, {"other/eu.yaml": SLOW})
+    write(tmp_path, {"other/eu.yaml": SLOW, "other/.git/config": ""})
     files = CHART | {"helmfile.yaml": helmfile("../other/eu.yaml", {}), ".git/config": ""}
     report, _ = after_fix(tmp_path / "own", files)
     assert (tmp_path / "other/eu.yaml").read_text() == as_yaml(SLOW)

@@ -37,7 +37,7 @@ def paths_matching(folder: Path, glob: str) -> list[Path]:
 
     Unlike `Path.glob`, this accepts `.`, a leading slash, and `**` inside a name, as in `**.json`.
     """
-    parts = []
+    parts: list[str] = []
     for part in Path(glob.lstrip("/")).parts:
         if part.startswith("**") and parts[-1:] != ["**"]:
             parts.append("**")

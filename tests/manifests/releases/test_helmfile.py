@@ -169,6 +169,7 @@ PAUSED = SHOP % 'valuesTemplate: [{sleep: "{{ `{{ .Values.pause }}` }}"}]'
             ["/shop-web 1"],
         ),
         (SHOP % "conditionTemplate: 'false'", ["/release-web 1"]),
+        (SHOP % "missingFileHandler: Warn, values: [/no/such.yaml]", ["/shop-web 1"]),
         ("releases: [{name: old, chart: ./web}]\n---\n" + SHOP % "", ["/shop-web 1"]),
         (
             "environments: {default: {values: [{pause: 4}]}}\n---\nvalues: [{pause: 2}]\n" + PAUSED,

@@ -7,6 +7,7 @@ https://github.com/helmfile/helmfile/tree/main/pkg/state
 """
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -14,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from lameduck.manifests.fields import Field, field_over
-from lameduck.manifests.paths import shown
+from lameduck.manifests.paths import checkout_of, shown
 from lameduck.manifests.releases import go_templates
 from lameduck.manifests.releases.charts import ChartReference, oci_chart
 from lameduck.manifests.releases.declarations import Declarations, Helmfile, Resolver
@@ -143,7 +144,9 @@ class _HelmfileState:
         part = field_over(data)
         for base in part["bases"].texts():
             _refuse_remote(base)
-            self.read(self._repositories.confined(self.path.parent / base, self.path.parent))
+            self.read(
+                self._repositories.confined(self.path.parent / base, self._repository_of(base))
+            )
         lists = {
             key: [each.value for side in (self.fields, part) for each in side[key]]
             for key in _LISTS
@@ -220,7 +223,18 @@ class _HelmfileState:
 
     def _files(self, name: str) -> list[Path]:
         _refuse_remote(name)
-        return self._repositories.files(self.path.parent, name, self.path.parent)
+        return self._repositories.files(self._repository_of(name), name, self.path.parent)
+
+    def _repository_of(self, name: str) -> Path:
+        """Return the folder whose repository must hold a file that the helmfile names.
+
+        helmfile lets a file be anywhere. Here it may be in another Git checkout, unless it is
+        hidden there, as credentials are in a home folder that is kept in Git.
+        """
+        file = Path(os.path.realpath(self.path.parent / name))
+        top = checkout_of(file)
+        is_visible = top and not any(each.startswith(".") for each in file.relative_to(top).parts)
+        return top if top and is_visible else self.path.parent
 
 
 class _ReleaseEntry:
@@ -396,6 +410,8 @@ def _escaped(value: str) -> str:
 
 
 def _refuse_remote(name: str) -> None:
+    if "\0" in name:
+        raise LameduckError("the name of one of its files holds a NUL character")
     if "://" in name:
         raise NotRenderedError(f"it needs the remote file {redact(name)}, which is never read")
 

@@ -8,6 +8,7 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
+from itertools import takewhile
 from pathlib import Path
 
 from lameduck.manifests.commands import output_of
@@ -87,20 +88,23 @@ class Repositories:
         if not self._downloads.holds(folder):
             tops += self._named
         if not any(is_inside(shown(path), top) for top in tops):
-            name = Path(os.path.relpath(shown(path))).as_posix()
+            name = Path(os.path.normpath(path)).as_posix()
             raise NotRenderedError(f"it reads {name}, which is outside the repository")
         return shown(path)
 
     def files(self, folder: Path, name: str, base: Path) -> list[Path]:
         """Return the files that a path or a glob names, taking it as relative to `base`.
 
-        Raise `NotRenderedError` if it leads out of the repository that holds `folder`.
+        Raise `NotRenderedError` if it names something outside the repository that holds `folder`.
         """
-        path = self.confined(base / name, folder)
-        if is_glob(name) and not path.is_file():
-            found = paths_matching(base, os.path.relpath(path, base))
-            return [self.confined(each, folder) for each in found if each.is_file()]
-        return [path] if path.is_file() else []
+        parts = Path(name).parts
+        fixed = list(takewhile(lambda part: not is_glob(part), parts))
+        start = base.joinpath(*fixed)
+        if not start.exists():
+            return []
+        glob = "/".join(parts[len(fixed) :])
+        found = paths_matching(self.confined(start, folder), glob)
+        return [self.confined(each, folder) for each in found if each.is_file()]
 
     def root_of(self, url: str, revision: str, path: str, declared_in: Path) -> Path:
         """Return the top folder of a local copy of the Git repository at `url`.

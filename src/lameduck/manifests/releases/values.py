@@ -29,7 +29,9 @@ class _GoYamlLoader(yaml.CSafeLoader):
 
 for _name in ("timestamp", "value", "binary", "set", "omap", "pairs"):
     # JSON has none of these types. A scalar stays text, and a collection is refused.
-    _GoYamlLoader.add_constructor(f"{_TAG}{_name}", _GoYamlLoader.construct_yaml_str)
+    _GoYamlLoader.add_constructor(
+        f"{_TAG}{_name}", lambda loader, node: loader.construct_yaml_str(node)
+    )
 
 
 def load_yaml(text: str) -> Any:
