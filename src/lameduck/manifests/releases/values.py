@@ -27,11 +27,13 @@ class _GoYamlLoader(yaml.CSafeLoader):
         return f"{_TAG}str" if is_text else tag
 
 
+def _as_text(loader: Any, node: Any) -> Any:
+    return loader.construct_scalar(node)
+
+
 for _name in ("timestamp", "value", "binary", "set", "omap", "pairs"):
     # JSON has none of these types. A scalar stays text, and a collection is refused.
-    _GoYamlLoader.add_constructor(
-        f"{_TAG}{_name}", lambda loader, node: loader.construct_yaml_str(node)
-    )
+    _GoYamlLoader.add_constructor(f"{_TAG}{_name}", _as_text)
 
 
 def load_yaml(text: str) -> Any:
