@@ -18,7 +18,7 @@ from lameduck.record.history import Filter, History, Period
 from lameduck.record.store import ClusterName, Store, StoredRecord, scratch_store
 from lameduck.record.termination import Cause, ContainerExit, Termination
 from tests.support.browser import opened
-from tests.support.cli import lameduck
+from tests.support.cli import in_process, lameduck
 
 PROD, DAY = ClusterName("prod", "https://prod.invalid"), 86400
 HOSTILE = "=cmd|<script>document.title='x'</script>\x1b[2J"
@@ -194,10 +194,17 @@ def test_a_database_that_cannot_be_used_is_left_as_it_is(db, how, words):
     assert db.read_bytes() == before
 
 
-def test_a_record_that_is_not_utf_8_is_an_error_and_not_a_traceback(db):
-    with Store(db, writable=True) as store:
-        store.db.execute("UPDATE terminations SET record = ?", (b'{"owner":"\xff"}',))
-    lameduck("history", "--db", db).assert_refused("is corrupt")
+@pytest.mark.parametrize("body", [b'{"owner":"\xff"}', b"{"])
+def test_an_unreadable_newest_record_is_named_and_hides_no_stop(tmp_path, body):
+    web = [replace(record(n, days_ago=n, killed=not n), labels={}, owner="a") for n in range(2)]
+    with Store(tmp_path / "h.db", writable=True) as store:
+        store.add(PROD, [*web, record(0, "jobs", killed=True)])
+        store.db.execute("UPDATE terminations SET record = ? WHERE killed", (body,))
+    for flags in ((), ("--owner=a",)):
+        run = in_process("history", f"--db={store.path}", "--format=json", *flags)
+        rows = {e["workload"]: (e["stops"], e["faulty"], e["owner"]) for e in run.json["workloads"]}
+        assert rows == {"Deployment/web": (2, 1, "a"), "Deployment/jobs": (1, 1, None)}
+        assert "2 workloads is unreadable: Deployment/jobs in shop and Deployment/web" in run.said
 
 
 @pytest.mark.parametrize("fault", ["is locked", "the disk is full"])

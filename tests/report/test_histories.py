@@ -9,10 +9,10 @@ from msgspec.structs import replace
 from lameduck.check.request import CheckRequest
 from lameduck.kube.client import Client
 from lameduck.record.digest import DigestQuery
-from lameduck.record.store import ClusterName
+from lameduck.record.store import ClusterName, Store
 from lameduck.report.result import StopCounts
 from lameduck.report.run import ReportRequest, make_report
-from tests.support.fleet import DAY, ago, stop
+from tests.support.fleet import DAY, ago, spec, stop
 from tests.support.replicas import Replicas
 
 KILLED = "killed-at-deadline"
@@ -71,3 +71,28 @@ def test_a_replica_that_cannot_be_read_is_a_gap(joined):
     report, _ = joined([], [stop("web", KILLED)], [stop("web")], broken=["replica-0"])
     assert (report.workloads[0].stops.total, report.is_complete) == (1, False)
     assert report.gaps[0].startswith("The history of the controller's pod replica-0 was not read")
+
+
+def damage(fleet, record):
+    with Store(fleet.db, writable=True) as store:
+        store.db.execute("UPDATE terminations SET record = x'ff' WHERE uid = ?", (record.uid,))
+
+
+@pytest.mark.parametrize(("rule", "status"), [(None, "unknown"), (KILLED, "at-risk")])
+def test_an_unreadable_record_is_a_gap_and_its_workload_is_not_sound(fleet, rule, status):
+    for name in ("web", "api"):
+        fleet.deploy(name, spec("gunicorn app:app", sleep=5))
+    fleet.record(stop("api", hook="ok"), stop("web", days_ago=2), newest := stop("web", rule))
+    damage(fleet, newest)
+    run = fleet.report("--fail-on=loses-work")
+    rows = {each["workload"]: each["status"] for each in run.json["workloads"]}
+    assert (rows, run.status) == ({"Deployment/web": status, "Deployment/api": "sound"}, 3)
+    assert run.json["gaps"][0].startswith("Deployment/web in shop: Skipped 1 record")
+
+
+def test_another_history_s_copy_stands_in_for_an_unreadable_record(fleet, joined, monkeypatch):
+    fault, record = stop("web", KILLED), fleet.record
+    monkeypatch.setattr(fleet, "record", lambda *a, **k: (record(*a, **k), damage(fleet, fault)))
+    report, _ = joined([fault], [fault])
+    (row,) = report.workloads
+    assert (row.stops, row.status, report.gaps) == (StopCounts(1, 1, 0), "loses-work", [])

@@ -19,7 +19,7 @@ from lameduck.cli.params import Flags, option, switch
 from lameduck.cli.status import ExitStatus
 from lameduck.model.kinds import spelled_out
 from lameduck.model.selectors import parse_selector
-from lameduck.model.words import count
+from lameduck.model.words import count, some_of
 from lameduck.output.records.history import FORMATS, render_ranking, render_records
 from lameduck.output.terminal import Page
 from lameduck.record.history import Filter, History
@@ -94,6 +94,14 @@ def command(flags: HistoryFlags) -> ExitStatus:
     if store.unreadable:
         sys.stdout.flush()
         Page(sys.stderr).wrapped(on_unreadable(store.unreadable), style="yellow")
+    if unreadable := sorted(history.with_unreadable_record):
+        sys.stdout.flush()
+        Page(sys.stderr).wrapped(
+            f"The newest record of {count(len(unreadable), 'workload')} is unreadable: "
+            f"{some_of(unreadable)}. Such a stop still counts in the ranking, but the workload's "
+            "labels and owner come from an earlier record, if there is one.",
+            style="yellow",
+        )
     if history.unlabelled:
         sys.stdout.flush()
         Page(sys.stderr).wrapped(

@@ -12,13 +12,22 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lameduck.model.findings import Verdict
-from lameduck.record.store import CLEAN, FAULTY, UNKNOWN, ClusterName, Store, tells_more
+from lameduck.record.store import (
+    CLEAN,
+    FAULTY,
+    UNKNOWN,
+    VERDICTS,
+    ClusterName,
+    Store,
+    outranks,
+    tells_more,
+)
 from lameduck.record.termination import StopKey, Termination
 
 INTERVALS = 14
 """A period is divided into this many equal intervals, whose stops are counted apart."""
 
-_DECODER = msgspec.json.Decoder(Termination)
+_ROW = "uid, container, restart_count, pod, at, verdict, seconds"
 _OF_ONE = "WHERE workload = :id AND at >= :since AND at < :until"
 _OWN = f"FROM terminations INDEXED BY by_seconds {_OF_ONE}"
 _WITH_A_RULE = f"FROM terminations INDEXED BY by_rule {_OF_ONE} AND rule IS NOT NULL"
@@ -28,7 +37,7 @@ _PACKED_STOPS = f"SELECT json_group_array(verdict * {_PER_VERDICT} + at) {_OWN}"
 # Beside a single min() or max(), SQLite takes a bare column from the row that has that value:
 # https://www.sqlite.org/lang_select.html#bareagg
 _SAMPLE = f"""
-SELECT record FROM terminations WHERE rowid IN (
+SELECT record, {_ROW} FROM terminations WHERE rowid IN (
     SELECT id FROM (SELECT rowid AS id, min(at) {_WITH_A_RULE} GROUP BY rule, verdict)
     UNION SELECT id FROM (SELECT rowid AS id, max(at) {_WITH_A_RULE} GROUP BY rule, verdict)
     UNION SELECT (
@@ -60,6 +69,20 @@ class DigestQuery(Struct, frozen=True):
         return self.since - (-interval * (self.until - self.since) // INTERVALS)
 
 
+class StopRow(Struct, frozen=True, array_like=True, gc=False):
+    """A short form of one stop's record, which is enough to merge histories and to count stops."""
+
+    key: StopKey
+    """The pod's UID, a container's name and restart count, or `(uid, "", 0)` for a whole pod."""
+    pod: str
+    at: int
+    """The Unix time of the stop."""
+    verdict: int
+    """This is 0 for clean, 1 for unknown and 2 for faulty."""
+    seconds: float | None
+    """How long the stop took, or None if that is not known."""
+
+
 class StopDigest(Struct, gc=False):
     """The totals of one workload's stops in a period, with a sample of their records."""
 
@@ -75,6 +98,11 @@ class StopDigest(Struct, gc=False):
     """A few whole records without their logs and labels, newest first.
 
     They are the last stop with each verdict, and the first and last stop blamed on each rule.
+    """
+    unreadable: list[StopRow] = []
+    """The stops that belong in `sample`, but whose records are damaged or from a newer lameduck.
+
+    They are counted in `counts`.
     """
 
     def total(self, *verdicts: int) -> int:
@@ -95,26 +123,11 @@ class StopRange(Struct, frozen=True, array_like=True):
     until: int
 
 
-class StopRow(Struct, frozen=True, array_like=True, gc=False):
-    """A short form of one stop's record, which is enough to merge histories and to count stops."""
-
-    key: StopKey
-    """The pod's UID, a container's name and restart count, or `(uid, "", 0)` for a whole pod."""
-    pod: str
-    at: int
-    """The Unix time of the stop."""
-    verdict: int
-    """This is 0 for clean, 1 for unknown and 2 for faulty."""
-    seconds: float | None
-    """How long the stop took, or None if that is not known."""
-
-
 def digests(store: Store, cluster: ClusterName | None, query: DigestQuery) -> Iterator[StopDigest]:
     """Yield the totals and sample records of each workload that has stops matching `query`.
 
     Only the records of `cluster` are read. None reads them all, which suits the controller's store,
-    since that holds only one cluster's. Raise `LameduckError` if the store cannot be read, or a
-    sample record cannot be decoded.
+    since that holds only one cluster's. Raise `LameduckError` if the store cannot be read.
     """
     bounds = [query.start_of(each) for each in range(INTERVALS + 1)]
     with store.translating_errors():
@@ -132,7 +145,7 @@ def stop_rows(
 
     Only the records of `cluster` are read or, with None, those of every cluster in the store.
     """
-    query = f"SELECT uid, container, restart_count, pod, at, verdict, seconds {_OWN}"
+    query = f"SELECT {_ROW} {_OWN}"
     with store.translating_errors():
         ids = _workload_ids(store, cluster)
         for each in ranges:
@@ -152,13 +165,13 @@ def recorded_clusters(store: Store) -> set[ClusterName]:
         return {ClusterName(*row) for row in rows}
 
 
-def merged_sample(parts: Sequence[StopDigest]) -> tuple[int, list[Termination]]:
+def merged_sample(parts: Sequence[StopDigest]) -> tuple[int, list[Termination], list[StopRow]]:
     """Merge the summaries that several history databases have of one workload's stops.
 
-    Return the number of clean stops since the latest faulty one, and the union of the summaries'
-    sample records, newest first. The databases may hold the same stops, so their counts are not
-    added. The largest count is taken, from the summaries that include the latest faulty stop, or
-    from all if no stop was faulty.
+    Return the number of clean stops since the latest faulty one, the union of the summaries' sample
+    records, newest first, and the unreadable stops for which that union has no record as telling.
+    The databases may hold the same stops, so their counts are not added. The largest count is
+    taken, from the summaries that include the latest faulty stop, or from all if none was faulty.
     """
     records: dict[StopKey, Termination] = {}
     for record in (record for each in parts for record in each.sample):
@@ -168,7 +181,13 @@ def merged_sample(parts: Sequence[StopDigest]) -> tuple[int, list[Termination]]:
     sample = sorted(records.values(), key=lambda each: each.at, reverse=True)
     fault = next((each.key for each in sample if each.verdict is Verdict.FAULTY), None)
     knowing = [e for e in parts if fault is None or any(r.key == fault for r in e.sample)]
-    return max(each.clean_since_fault for each in knowing), sample
+    unreadable = {
+        row.key: row
+        for each in parts
+        for row in each.unreadable
+        if row.key not in records or outranks(row.verdict, VERDICTS[records[row.key].verdict])
+    }
+    return max(each.clean_since_fault for each in knowing), sample, [*unreadable.values()]
 
 
 def _workload_ids(store: Store, cluster: ClusterName | None) -> dict[tuple[str, str], list[int]]:
@@ -196,9 +215,13 @@ def _digest(
     latest = {verdict: stops[own[-1] - 1] for verdict, own in edges.items() if own[-1] > own[0]}
     last_fault = latest.get(FAULTY, 0) % _PER_VERDICT
     clean = edges[CLEAN][-1] - bisect_right(stops, CLEAN * _PER_VERDICT + last_fault)
-    bodies = store.db.execute(_SAMPLE, {**values, "latest": str([*latest.values()])})
-    sample = [_without_bulk(_DECODER.decode(body)) for (body,) in bodies]
-    return StopDigest(namespace, name, counts, sum(stops) % _PER_VERDICT, clean, sample)
+    sample, unreadable = [], []
+    for row in store.db.execute(_SAMPLE, {**values, "latest": str([*latest.values()])}):
+        if record := store.decode(row[0]):
+            sample.append(_without_bulk(record))
+        else:
+            unreadable.append(StopRow(row[1:4], *row[4:]))
+    return StopDigest(namespace, name, counts, sum(stops) % _PER_VERDICT, clean, sample, unreadable)
 
 
 def _without_bulk(record: Termination) -> Termination:

@@ -103,6 +103,10 @@ class History:
 
     `unlabelled` counts the workloads with a record in the time range that the filter's selector or
     owner left out only because their newest record is from a release that stored no labels.
+
+    `with_unreadable_record` fills as the view is read. It names the workloads whose newest record
+    cannot be decoded, and whose labels and owner therefore come from an earlier one. A selector or
+    an owner does not leave out a workload that has no readable record at all.
     """
 
     def __init__(self, store: Store, wanted: Filter) -> None:
@@ -116,6 +120,7 @@ class History:
             row[0]: row[1:] for row in rows if wanted.matches(ClusterName(*row[1:3]), *row[3:5])
         }
         self.unlabelled = 0
+        self.with_unreadable_record: set[str] = set()
         if wanted.selector or wanted.owner:
             with store.translating_errors():
                 self._select_by_labels()
@@ -127,7 +132,7 @@ class History:
     def ranking(self) -> list[WorkloadSummary]:
         """Return a summary of each workload with a matching record, most faulty stops first.
 
-        Raise `LameduckError` if the store cannot be read, or a workload's newest record is damaged.
+        Raise `LameduckError` if the store cannot be read. A damaged record is still counted.
         """
         with self._store.translating_errors():
             return sorted(filter(None, map(self._summary_of, self._workloads)), key=_rank)
@@ -174,7 +179,8 @@ class History:
             "WHERE workload = ? AND at >= ? AND at < ? LIMIT 1"
         )
         for each in list(self._workloads):
-            newest = self._newest_labelling(each)
+            if (newest := self._newest_labelling(each)) is None:
+                continue
             if newest.labels is None:
                 self.unlabelled += len(
                     self._store.db.execute(in_range, (each, *self._times)).fetchall()
@@ -183,18 +189,30 @@ class History:
                 continue
             del self._workloads[each]
 
-    def _newest_labelling(self, workload_id: int) -> _Labelling:
-        """Return the labels and the owner in a workload's newest record, whatever its time."""
-        query = "SELECT record FROM terminations INDEXED BY by_time WHERE workload = ?1 AND at = "
-        # `last_at` can be a second off, if two observers timed the last stop differently.
-        for time in (
-            "(SELECT last_at FROM workloads WHERE id = ?1)",
-            "(SELECT max(at) FROM terminations INDEXED BY by_seconds WHERE workload = ?1)",
+    def _newest_labelling(self, workload_id: int) -> _Labelling | None:
+        """Return the labels and the owner in a workload's newest readable record, of any time.
+
+        Return None if it has no record that can be decoded.
+        """
+        for body in self._newest_first(workload_id):
+            try:
+                return msgspec.json.decode(body, type=_Labelling)
+            except (msgspec.DecodeError, UnicodeError):
+                _, _, namespace, name, _ = self._workloads[workload_id]
+                self.with_unreadable_record.add(f"{name} in {namespace}")
+        return None
+
+    def _newest_first(self, workload_id: int) -> Iterator[bytes]:
+        """Yield a workload's records, some of them twice. The first is found with no sorting."""
+        for rows in (
+            "by_time WHERE workload = ?1 AND at = (SELECT last_at FROM workloads WHERE id = ?1)",
+            # `last_at` can be a second off, if two observers timed the last stop differently.
+            "by_seconds WHERE workload = ?1",
         ):
-            newest_first = f"{query}{time} ORDER BY rowid DESC LIMIT 1"
-            if row := self._store.db.execute(newest_first, (workload_id,)).fetchone():
-                return msgspec.json.decode(row[0], type=_Labelling)
-        return _Labelling()
+            query = f"SELECT rowid FROM terminations INDEXED BY {rows} ORDER BY at DESC, rowid DESC"
+            for row in self._store.db.execute(query, (workload_id,)):
+                one = self._store.db.execute("SELECT record FROM terminations WHERE rowid = ?", row)
+                yield one.fetchone()[0]
 
     def _summary_of(self, workload_id: int) -> WorkloadSummary | None:
         db = self._store.db
@@ -241,7 +259,7 @@ class History:
                 seconds("DESC", condition="AND NOT killed"), grace, were_killed=killed > 0
             ),
             top_rule=rule[0] if rule else None,
-            owner=self._newest_labelling(workload_id).owner,
+            owner=(self._newest_labelling(workload_id) or _Labelling()).owner,
         )
 
 

@@ -71,7 +71,8 @@ class JoinedHistory:
             kind, _, name = each.workload.partition("/")
             parts = self._parts[ObjectRef(kind, each.namespace, name)]
             if not any(
-                (e.counts, e.checksum) == (each.counts, each.checksum) for e in parts.values()
+                (e.counts, e.checksum) == (each.counts, each.checksum) and not e.unreadable
+                for e in parts.values()
             ):
                 parts[source] = each
         return sum(each.total() for each in found)

@@ -24,7 +24,7 @@ from lameduck.model.findings import ObjectRef
 from lameduck.model.words import count, listing
 from lameduck.record.digest import INTERVALS, DigestQuery, StopDigest, digests, recorded_clusters
 from lameduck.record.history_client import ON_HOST_NETWORK, NoControllerError, controller_pods
-from lameduck.record.store import ClusterName, Store, default_path
+from lameduck.record.store import ClusterName, Store, default_path, on_unreadable
 from lameduck.report import rehearsals
 from lameduck.report.assessment import WorkloadEvidence
 from lameduck.report.auto_fix import auto_fix_gaps, auto_fix_totals
@@ -127,6 +127,11 @@ class _ReportRun:
         if request.reads_controller:
             await self._read_controller_history(history)
         stops = await self._digests(history, refs, fleet.workloads)
+        self.missing += (
+            f"{ref} in {ref.namespace}: {on_unreadable(len(digest.unreadable))}"
+            for ref, digest in stops.items()
+            if digest.unreadable
+        )
         matched, unmatched = rehearsals.match_to_workloads(
             saved, [*fleet.workloads], target.context, period.namespace
         )

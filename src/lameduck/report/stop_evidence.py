@@ -1,6 +1,7 @@
 """Weigh what a workload's recorded stops show of the spec that it has today."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 from lameduck.check.ranking import Stake
 from lameduck.model.findings import Verdict
@@ -62,6 +63,12 @@ def weigh_stops(
     ]
     if faulty := [pair for pair in stops if pair[0].verdict is Verdict.FAULTY]:
         _weigh_faulty_stops(evidence, digest, faulty, found, is_rehearsed=is_rehearsed)
+    for row in digest.unreadable:
+        which = f"The stop of {row.pod} on {datetime.fromtimestamp(row.at, UTC):%Y-%m-%d}"
+        if row.verdict == FAULTY:
+            found.risks.append(f"{which} was faulty, and its record is unreadable.")
+        else:
+            found.doubts.append(f"{which} has an unreadable record.")
     for stop, match in stops:
         slow = [each for each in stop.findings if each.rule == deadlines.NEAR_MISS.id]
         if slow and match is not SpecMatch.OTHER_SETTINGS and found.slow_stop is None:
@@ -71,7 +78,11 @@ def weigh_stops(
     if doubtful := next((pair for pair in stops if pair[0].verdict is Verdict.INCONCLUSIVE), None):
         _weigh_doubtful_stop(evidence, digest, *doubtful, found)
     clean = next((pair for pair in stops if pair[0].verdict is Verdict.CLEAN), None)
-    if clean and digest.clean_since_fault and not (found.losses or found.risks):
+    if (
+        clean
+        and digest.clean_since_fault
+        and not (found.losses or found.risks or digest.unreadable)
+    ):
         _weigh_clean_stop(evidence, digest, *clean, found)
 
 
