@@ -96,3 +96,10 @@ def test_another_history_s_copy_stands_in_for_an_unreadable_record(fleet, joined
     report, _ = joined([fault], [fault])
     (row,) = report.workloads
     assert (row.stops, row.status, report.gaps) == (StopCounts(1, 1, 0), "loses-work", [])
+
+
+@pytest.mark.parametrize("flag", ["--db", "--controller-namespace"])
+def test_a_named_source_that_does_not_exist_is_bad_input(fleet, flag):
+    fleet.deploy("web")
+    run = fleet.report(f"{flag}=mistyped", "--fail-on=error")
+    assert (run.status, "mistyped" in run.said) == (2, True)

@@ -180,6 +180,7 @@ def command(flags: ReportFlags) -> ExitStatus:
         db=flags.db,
         controller_namespace=flags.controller_namespace,
         reads_controller=not flags.no_controller,
+        needs_controller=params.was_typed("controller_namespace"),
         rehearsals=flags.rehearsal,
         prometheus=prometheus,
         previews_auto_fix=flags.preview_auto_fix,
