@@ -2,7 +2,8 @@
 
 import pytest
 
-from lameduck.images.builds.declarations import compose_builds
+from lameduck.images.builds.declarations import bake_builds, compose_builds
+from lameduck.images.dockerfile.syntax import UNKNOWN
 from lameduck.model.settings import glob_matcher
 from tests.support.manifests import deployment, write
 from tests.support.repository import IMAGE, alarms, checked, evidence
@@ -119,6 +120,18 @@ def test_a_build_argument_is_left_out_only_if_it_has_no_value(tmp_path, args):
     (path := tmp_path / "compose.yml").write_text(f"services: {{x: {{build: {{args: {args}}}}}}}")
     (build,) = compose_builds(path)
     assert build.arguments == {"A": "0", "B": "false", "C": "true", "D": ""}
+
+
+def test_a_bake_target_s_arguments_are_merged_with_those_that_it_inherits(tmp_path):
+    (path := tmp_path / "docker-bake.hcl").write_text(
+        'target "a" { args = { A = "a", B = "a", C = "a", D = "a", E = "a" } }\n'
+        'target "b" {\n target = "web"\n args = { B = "b", C = "b" }\n}\n'
+        'target "x" {\n inherits = ["a", "b"]\n tags = ["cart"]\n target = null\n'
+        " args = { C = 3, D = null, E = SOME_VARIABLE }\n}\n"
+    )
+    (build,) = bake_builds(path)
+    assert build.arguments == {"A": "a", "B": "b", "C": "3", "D": "a", "E": UNKNOWN}
+    assert build.target == "web"
 
 
 def test_a_dockerfile_outside_the_checked_folder_is_found(tmp_path):

@@ -92,16 +92,26 @@ def bake_builds(path: Path) -> Iterator[RepositoryBuild]:
 
 
 def _with_inherited(name: str, targets: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a bake target's fields, over those of its ancestors. A later parent's field wins."""
+    """Return a bake target's fields, over those of its ancestors. A later parent's field wins.
+
+    `args` are merged by name, and a null one keeps the inherited value, as in `Target.Merge`:
+    https://github.com/docker/buildx/blob/master/bake/bake.go
+    """
     fields: dict[str, Any] = {}
+    arguments: dict[str, Any] = {}
     pending, seen = [name], set()
     while pending:
         if (each := pending.pop()) not in seen:
             seen.add(each)
             own = mapping(targets.get(each))
-            fields = own | fields
+            fields = _without_nulls(own) | fields
+            arguments = _without_nulls(mapping(own.get("args"))) | arguments
             pending += map(str, sequence(own.get("inherits")))
-    return fields
+    return fields | {"args": arguments}
+
+
+def _without_nulls(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def chartpress_builds(path: Path) -> Iterator[RepositoryBuild]:
@@ -157,7 +167,17 @@ def _hcl_blocks(text: str) -> dict[str, Any]:
             if items is not None:
                 fields[key] = re.findall(_HCL_STRING, items)
             elif entries is not None:
-                fields[key] = dict(re.findall(rf'\b(\w+)"? *[=:] *{_HCL_STRING}', entries))
-            else:
+                fields[key] = dict(_hcl_entries(entries))
+            elif not found[0].endswith("null"):
                 fields[key] = UNKNOWN if string is None else string
     return data
+
+
+def _hcl_entries(text: str) -> Iterator[tuple[str, str]]:
+    """Yield the entries of an HCL map, less null ones. An expression's value is `UNKNOWN`."""
+    for found in re.finditer(rf'\b(\w+)"? *[=:] *(?:{_HCL_STRING}|([^,\n]+))', text):
+        name, string, bare = found.groups()
+        if string is not None:
+            yield name, string
+        elif (bare := bare.strip()) != "null":
+            yield name, bare if re.fullmatch(r"true|false|\d+", bare) else UNKNOWN
