@@ -166,6 +166,25 @@ def test_a_workload_that_opted_out_keeps_its_patch(fleet):
     assert "leaves it alone, since it has opted out" in faults(found)[0]["evidence"][-1]
 
 
+@pytest.mark.parametrize("group", ["labels", "annotations"])
+def test_a_bare_replica_set_can_opt_out(fleet, group):
+    install(fleet)
+    run(fleet, "uu", kind="ReplicaSet")
+    assert check()["auto_fix"][0]["state"] == "active"
+    fleet.remove_all("replicasets")
+    meta = {"name": "web", "namespace": "shop", group: {"lameduck/auto-fix": "disabled"}}
+    fleet.add({"kind": "ReplicaSet", "metadata": meta})
+    assert check()["auto_fix"][0]["state"] == "left-alone"
+
+
+def test_only_the_selected_workloads_ignored_findings_are_counted(fleet):
+    ignoring = SERVER | {"metadata": {"annotations": {"lameduck/ignore": CLOSED}}}
+    for name, pod in (("web", ignoring), ("api", ignoring), ("cart", SERVER)):
+        fleet.deploy(name, pod, routed=True)
+    selections = ((), ("-l", "app=web"), ("-l", "app=cart"))
+    assert [check(*flags)["ignored"] for flags in selections] == [2, 1, 0]
+
+
 def test_a_longer_sleep_than_the_guard_s_is_patched_into_the_template_as_it_is_declared(fleet):
     install(fleet)
     run(fleet, "FF")

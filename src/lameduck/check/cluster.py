@@ -56,7 +56,7 @@ async def check_cluster(
     if selected is None:
         return report
     timelines = [each for each in report.timelines if each.workload in selected]
-    return replace(report, workloads=len(selected), timelines=timelines, ignored=live.shown.ignored)
+    return replace(report, workloads=len(selected), timelines=timelines)
 
 
 def runner_for(request: CheckRequest, snapshot: ClusterSnapshot) -> RuleRunner:

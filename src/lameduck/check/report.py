@@ -100,10 +100,7 @@ class CheckReport(Struct, frozen=True):
     skipped: list[Problem]
     workloads: int
     ignored: int
-    """The number of findings that an annotation, the config file or the baseline hides.
-
-    With `--cluster` and a label selector, it covers unselected workloads too, but not the baseline.
-    """
+    """The number of findings that an annotation, the config file or the baseline hides."""
     timelines: list[ShutdownTimeline]
     fixed: int = 0
     """The number of findings that the edits in `changes` cure, or would cure with --diff."""
@@ -139,11 +136,13 @@ def report_of(
 ) -> CheckReport:
     """Build the `CheckReport` from the loaded inputs and the faults that the rules found.
 
-    A fault counts as ignored if the user's baseline file lists it, or if `request.only` limits the
-    check to other objects. `refused` maps `key_of(fault)` to the reason why that fault's automatic
-    fix is not made.
+    A fault counts as ignored if the user's baseline file lists it. It is not counted at all if
+    `request.only` limits the check to other objects. `refused` maps `key_of(fault)` to the reason
+    why that fault's automatic fix is not made.
     """
     new = [fault for fault in results.faults if request.is_new(fault)]
+    objects = [*results.ignored, *(fault.manifest.ref for fault in results.faults)]
+    found = sum(request.only is None or each in request.only for each in objects)
     repeats = originals_of(new, lambda fault: bool(refused) and key_of(fault) in refused)
     originals = {id(repeat): original for repeat, original in repeats}
     skipped = [*loaded.skipped, *results.skipped]
@@ -156,7 +155,7 @@ def report_of(
         problems=list(dict.fromkeys([*loaded.problems, *results.problems])),
         skipped=[each for each in skipped if each.message != WORKLOAD_IS_A_TEMPLATE],
         workloads=results.workloads,
-        ignored=results.ignored + len(results.faults) - len(new),
+        ignored=found - len(new),
         timelines=results.timelines,
         unrendered=[*loaded.unrendered, *templates, *undecided],
         coverage=results.coverage,

@@ -34,12 +34,12 @@ _FEWEST_TO_FORK = 48
 class RuleResults(Struct):
     """The faults that the rules found, and the objects that they could not check.
 
-    `ignored` counts the faults that an annotation or the config file hides, and `workloads` the
-    workloads that were found.
+    `ignored` has the object of each fault that an annotation or the config file hides, and
+    `workloads` counts the workloads that were found.
     """
 
     faults: list[Fault] = []
-    ignored: int = 0
+    ignored: list[ObjectRef] = []
     problems: list[Problem] = []
     """These objects could not be checked, as when a field has the wrong type."""
     skipped: list[Problem] = []
@@ -114,7 +114,7 @@ class RuleRunner(Struct, frozen=True):
             if kept := unless_ignored(fault, found, self.annotation_policy, self.ignores):
                 result.faults.append(kept)
             else:
-                result.ignored += 1
+                result.ignored.append(fault.manifest.ref)
         result.workloads += len(inventory.operated)
         for manifest, error in inventory.misshapen.items():
             if manifest.document.is_partial:

@@ -16,7 +16,7 @@ from lameduck.kube.config import Target
 from lameduck.kube.discovery import served_api_versions
 from lameduck.kube.errors import ApiError, if_allowed
 from lameduck.kube.hold_coverage import NO_RIGHT_TO_LOOK, Coverage
-from lameduck.kube.objects import Node, Pod, PodDisruptionBudget
+from lameduck.kube.objects import Meta, Node, Object, Pod, PodDisruptionBudget
 from lameduck.kube.owners import workload_of
 from lameduck.kube.resources import Query, Resource
 from lameduck.kube.version import server_version
@@ -24,7 +24,7 @@ from lameduck.manifests.differences import SourceChange, json_patch
 from lameduck.manifests.fields import Manifest
 from lameduck.manifests.loading import load_objects
 from lameduck.manifests.source import Origin, Problem, Source
-from lameduck.model.annotations import BUSY_GUARD
+from lameduck.model.annotations import AUTO_FIX, BUSY_GUARD, OPTS_OUT
 from lameduck.model.findings import ObjectRef
 from lameduck.model.platforms import KubeVersion, Platform, platforms_of
 from lameduck.model.redaction import redact_code
@@ -115,6 +115,10 @@ async def snapshot_of(
             add_injected(workloads[ref], pod)
         else:
             workloads[ref] = pod
+            if ref.kind == "ReplicaSet":
+                path = resources.REPLICA_SETS.path(ref.namespace, ref.name)
+                if owner := await if_allowed(client.find(path, Object)):
+                    _add_annotations_of(owner.metadata, pod)
     if not workloads and lister.refusal:
         raise lister.refusal
     others = [each for kind in _RELATED async for each in lister.objects(kind)]
@@ -138,6 +142,20 @@ async def snapshot_of(
     return ClusterSnapshot(
         manifests, version, placed, selected, lister.unread, guard_gaps, refs, pods.counts, running
     )
+
+
+def _add_annotations_of(replica_set: Meta, pod: Json) -> None:
+    """Copy a bare ReplicaSet's `lameduck/` annotations to the pod that is checked in its place.
+
+    The pod's own values win, except over the ReplicaSet's opt-out from the auto-fix guard, which
+    may also be a label.
+    """
+    notes = {k: v for k, v in replica_set.annotations.items() if k.startswith("lameduck/")}
+    notes |= pod["metadata"].get("annotations", {})
+    for group in (replica_set.labels, replica_set.annotations):
+        if group.get(AUTO_FIX, "").lower() in OPTS_OUT:
+            notes[AUTO_FIX] = group[AUTO_FIX]
+    pod["metadata"]["annotations"] = notes
 
 
 def _running_pods(
