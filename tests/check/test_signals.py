@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.manifests import deployment, faults, findings, fixed, mounting
+from tests.support.manifests import deployment, faults, findings, fixed, mounting, service
 
 SWALLOWED, IGNORED, WRONG = "signal-swallowed", "signal-ignored", "wrong-stop-signal"
 
@@ -219,3 +219,19 @@ def test_the_advice_to_add_exec_says_what_that_would_skip(script, caveat):
     assert [each for each in ("would then never run", "with no `&`") if each in cure] == (
         [caveat] if caveat else []
     )
+
+
+@pytest.mark.parametrize(
+    ("hook", "expected"),
+    [
+        ("nginx -s quit & sleep 20", {"warning port-closed-while-routed"}),
+        ("(sleep 5; kill -QUIT 1) >/dev/null 2>&1 & sleep 20", set()),
+        ("/drain.sh & sleep 20", set()),
+        ("touch /tmp/drain & sleep 20", set()),
+        ("echo bye & sleep 20", {f"error {WRONG}"}),
+        ("(sleep 25; nginx -s quit) >/dev/null 2>&1 & sleep 20", {f"error {WRONG}"}),
+    ],
+)
+def test_a_hook_s_background_job_counts_if_it_acts_before_the_hook_ends(hook, expected):
+    nginx = deployment(image="debian", command=["nginx", "-g", "daemon off;"], hook=hook)
+    assert faults([nginx, service()]) == expected

@@ -85,8 +85,7 @@ class Hook(Struct, frozen=True):
     def may_drain(self) -> bool:
         """Whether the hook might stop the app gracefully, or wait until its work is done.
 
-        It cannot if it only prints and sleeps for a fixed time. Its background jobs are not
-        considered.
+        It cannot if it only prints and sleeps for a fixed time, in its background jobs too.
         """
         analysis = self.analysis
         is_fixed = analysis.least == analysis.most < NEVER and not analysis.opaque
@@ -94,7 +93,7 @@ class Hook(Struct, frozen=True):
         acts = (
             analysis.stop_requests or analysis.changed_files or not names.isdisjoint(_EDITS_FILES)
         )
-        return bool(acts) or not is_fixed
+        return bool(acts) or analysis.acts_in_background or not is_fixed
 
     def first_stop_of(self, launch: Launch, server: Server | None) -> StopRequest | None:
         """Return the hook's first signal or command that makes the container's app stop, if any.
@@ -133,7 +132,8 @@ class Hook(Struct, frozen=True):
         """
         text = (script and script.text) or ""
         tells_by_file = any(path in text for path in self.analysis.changed_files)
-        return self.analysis.opaque or self.analysis.sent is not None or tells_by_file
+        acts = self.analysis.opaque or self.analysis.acts_in_background
+        return acts or self.analysis.sent is not None or tells_by_file
 
     def action(self) -> HookAction | None:
         """Return the hook as an action to perform: a command, a sleep or an HTTP GET.

@@ -55,6 +55,9 @@ class HookAnalysis(Struct):
     """Whether the hook runs a program whose duration is unknown."""
     does_more_than_sleep: bool = False
     """Whether the hook is seen to run any other program, even in a branch or in the background."""
+    acts_in_background: bool = False
+    """Whether a background job may signal a process, or run an unknown program, before the hook
+    ends."""
     lingers: bool = False
     """Whether a background job keeps the hook's output open, which containerd waits for."""
     endless_wait: ScriptPosition | None = None
@@ -116,13 +119,29 @@ def analyse_hook(
     if last and last.ends_at > analysis.most:
         analysis.most, analysis.lingers = last.ends_at, True
         analysis.endless_wait = analysis.endless_wait or last.endless_wait
+    if last or analysis.opaque or analysis.most > 0:
+        for job in analyser.in_background:
+            _add_effects(job, analysis)
     return analysis
+
+
+def _add_effects(job: HookAnalysis, hook: HookAnalysis) -> None:
+    """Add what a background job does to its hook's analysis, unless the hook has ended by then."""
+    hook.changed_files += job.changed_files
+    hook.acts_in_background |= job.opaque and not job.stop_requests
+    for request in job.stop_requests:
+        after = request.after
+        hook.acts_in_background |= after is None or hook.opaque or after <= hook.most
+        if after is not None and (hook.opaque or after <= hook.least):
+            hook.stop_requests.append(request)
+            hook.stop_requests.sort(key=lambda each: NEVER if each.after is None else each.after)
 
 
 class _HookAnalyser:
     def __init__(self, values: ShellValues, read: ReadFile) -> None:
         self.analysis = HookAnalysis()
         self.jobs: list[_BackgroundJob] = []
+        self.in_background: list[HookAnalysis] = []
         self._may_be_redirected = False
         self._values = values
         self._read = read
@@ -270,7 +289,7 @@ class _HookAnalyser:
             case syntax.Loop():
                 return self._loop(statement, script, depth)
             case syntax.Background((job,)):
-                self._in_background(job, script, depth)
+                self._in_background(job, script, certain, depth)
         return _INSTANT
 
     def _block(
@@ -306,14 +325,16 @@ class _HookAnalyser:
         self._values = reduce(ShellValues.merged_with, afterwards or [before])
         return times
 
-    def _in_background(self, job: syntax.Statement, script: Script | None, depth: int) -> None:
-        """Record when a background job, which a preStop hook's script starts with `&`, would end.
-
-        Its signals, and the files that it changes, are left out of the hook's analysis.
-        """
+    def _in_background(
+        self, job: syntax.Statement, script: Script | None, certain: bool, depth: int
+    ) -> None:
+        """Record what a job that a hook's script starts with `&` does, and when it would end."""
         inner = _HookAnalyser(self._values, self._read)
         inner._functions, inner._steps = dict(self._functions), self._steps + 1
-        _, most = inner._statement(job, script, False, depth)
+        inner._slept = self._slept
+        inner._may_have_waited = self._may_have_waited or self.analysis.opaque
+        _, most = inner._statement(job, script, certain, depth)
+        self.in_background += [inner.analysis, *inner.in_background]
         self._steps = inner._steps
         self.analysis.does_more_than_sleep |= (
             inner.analysis.does_more_than_sleep or inner.analysis.opaque
