@@ -473,7 +473,7 @@ def test_a_misshapen_route_or_annotation_hides_nothing():
     assert outcome(judged(stop_of(), service(), owner, route)) == TOO_SOON
 
 
-def guarded(lines, *objects, labels=fixed_pods.OPTED_IN, deployments=(), **guard):
+def guarded(lines, *objects, labels=fixed_pods.OPTED_IN, deployments=(), routing=None, **guard):
     """Return the findings on a stop in a namespace with these labels. `guard` is as installed."""
     replay = Replay()
     for each in deployments:

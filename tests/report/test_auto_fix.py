@@ -8,7 +8,7 @@ import pytest
 from tests.support import listings
 from tests.support.cli import in_process
 from tests.support.fixed_pods import FIXED, SERVER, install, run
-from tests.support.fleet import HASHES, spec, stop
+from tests.support.fleet import DAY, HASHES, ago, spec, stop
 
 CLOSED = "port-closed-while-routed"
 RESTART = "kubectl rollout restart deployment/web -n shop"
@@ -183,6 +183,22 @@ def test_only_the_selected_workloads_ignored_findings_are_counted(fleet):
         fleet.deploy(name, pod, routed=True)
     selections = ((), ("-l", "app=web"), ("-l", "app=cart"))
     assert [check(*flags)["ignored"] for flags in selections] == [2, 1, 0]
+
+
+@pytest.mark.parametrize(("policy", "rules"), [("allow", []), ("refuse", ["signal-swallowed"])])
+def test_why_obeys_an_annotation_only_if_the_config_file_does(fleet, tmp_path, policy, rules):
+    (tmp_path / ".lameduck.toml").write_text(f'ignore-annotations = "{policy}"')
+    meta = {"name": "web", "namespace": "shop", "annotations": {"lameduck/ignore": "all"}}
+    meta |= {"deletionTimestamp": ago(-1).isoformat(), "deletionGracePeriodSeconds": 2 * DAY}
+    app = {"name": "app", "image": "python:3.12", "command": ["sh", "-c", "gunicorn app; echo"]}
+    status = {"containerStatuses": [{"name": "app", "state": {"running": {}}}], "phase": "Running"}
+    pod_spec = {"nodeName": "n1", "containers": [app]}
+    fleet.add({"kind": "Pod", "metadata": meta, "spec": pod_spec, "status": status})
+    ready = {"conditions": [{"type": "Ready", "status": "True"}]}
+    fleet.add({"kind": "Node", "metadata": {"name": "n1"}, "status": ready})
+    (found,) = in_process("why", "pod/web", "--format=json", cwd=tmp_path).json["explanations"]
+    assert [each["rule"] for each in found["findings"]] == rules
+    in_process("why", "pod/web", "--db=mistyped").assert_refused("no history at mistyped")
 
 
 def test_a_longer_sleep_than_the_guard_s_is_patched_into_the_template_as_it_is_declared(fleet):

@@ -240,14 +240,15 @@ def load_config(ctx: click.Context, _param: click.Parameter, path: Path | None) 
     """Return the config file at `path`, or else the nearest .lameduck.toml, or else None.
 
     This is a click callback for --config. Any server programs, images and platforms that the file
-    describes are added to lameduck's built-in list of them until the command ends.
+    describes are added to lameduck's built-in list of them until the command ends. The config is
+    kept in `ctx.meta["config"]`.
     """
     if ctx.resilient_parsing or not (path := path or nearest_config()):
         return None
     # This import would slow the start of a command that reads no manifest.
     from lameduck.check.config import read_config
 
-    config = read_config(path)
+    ctx.meta["config"] = config = read_config(path)
     ctx.find_root().with_resource(knowledge.using(config.knowledge))
     return config
 

@@ -13,13 +13,16 @@ from lameduck.cli.cluster_options import (
     run_with_client,
 )
 from lameduck.cli.params import Flags
+from lameduck.cli.routing_options import routing_options
 from lameduck.cli.status import ExitStatus, status_for
 from lameduck.kube import resources
 from lameduck.kube.client import Client
 from lameduck.model.durations import seconds
+from lameduck.model.errors import LameduckError
 from lameduck.model.findings import Severity, Verdict
 from lameduck.model.kinds import kind_named
 from lameduck.output.why import render_answer
+from lameduck.record.routing import DEFAULT_ROUTING
 from lameduck.record.store import default_path
 from lameduck.record.stuck import STUCK_AFTER
 from lameduck.why import explain
@@ -68,6 +71,8 @@ def command(flags: WhyFlags) -> ExitStatus:
     Exit status: 0 nothing wrong, 1 stuck or ended badly, 2 bad usage or environment, 3 not known.
     """
     kind, name = _parse_reference(flags.reference)
+    if params.was_typed("db") and flags.db and not flags.db.exists():
+        raise LameduckError(f"there is no history at {flags.db}", hint="`lameduck watch` makes it.")
     report = run_with_client(flags.kubectl.target(), partial(_explain, kind, name, flags))
     render_answer(report, as_json=flags.format == "json")
     verdicts = [_verdict(each) for each in report.explanations]
@@ -99,7 +104,7 @@ async def _explain(
     kind: str | None, name: str, flags: WhyFlags, client: Client
 ) -> explain.WhyReport:
     kubectl = flags.kubectl
-    reader = ClusterReader(client, flags.stuck_after)
+    reader = ClusterReader(client, flags.stuck_after, routing_options(DEFAULT_ROUTING.delay))
     if kind == "Pod":
         db = flags.db or default_path()
         return await explain.explain_pod(reader, name, db, flags.controller_namespace)

@@ -22,6 +22,7 @@ from lameduck.check.auto_fix.outlook import (
 )
 from lameduck.check.auto_fix.planner import plan_for_pod
 from lameduck.check.auto_fix.settings import AutoFixSettings
+from lameduck.check.ignores import AnnotationPolicy
 from lameduck.kube.client import Client
 from lameduck.kube.owners import workload_of
 from lameduck.model.annotations import AUTO_FIXED
@@ -74,6 +75,7 @@ def with_guard_advice(
     evidence: Evidence,
     related: RelatedObjects,
     guards: InstalledAutoFix,
+    policy: AnnotationPolicy,
 ) -> tuple[Finding, ...]:
     """Return a stop's findings, with their advice adjusted for lameduck's auto-fix guard.
 
@@ -83,7 +85,7 @@ def with_guard_advice(
     so. Nothing changes for a pod that ended without being deleted.
 
     `related` holds the cluster's Services and Namespace labels, and `guards` the guard's webhook
-    configurations.
+    configurations. `policy` says which of the pod's `lameduck/ignore` annotations are obeyed.
     """
     meta = evidence.pod.metadata
     curable = _CURED_BY_A_SLEEP | CURED_BY_MORE_GRACE
@@ -102,10 +104,11 @@ def with_guard_advice(
             meta.namespace, meta.labels
         )
         if status.state is not AutoFixState.LEFT_ALONE and (status.settings or not has):
-            wanted = _plan_for(evidence, has.removed_from(pod), related, status).missing_from(pod)
+            planned = _plan_for(evidence, has.removed_from(pod), related, status, policy)
+            wanted = planned.missing_from(pod)
 
     def advised(finding: Finding) -> Finding:
-        if status and _cures(wanted, finding, evidence, pod):
+        if status and _cures(wanted, finding, evidence, pod, policy):
             return _as_unfixed(finding, evidence, status)
         if has and finding.rule in curable and finding.severity is Severity.ERROR:
             note = f"The auto-fix guard had given it {has.summary}, which was not enough."
@@ -116,12 +119,15 @@ def with_guard_advice(
 
 
 def _plan_for(
-    evidence: Evidence, pod: Mapping[str, object], related: RelatedObjects, status: AutoFixStatus
+    evidence: Evidence,
+    pod: Mapping[str, object],
+    related: RelatedObjects,
+    status: AutoFixStatus,
+    policy: AnnotationPolicy,
 ) -> PodFixes:
     meta, machine = evidence.pod.metadata, evidence.machine
-    settings = status.settings or AutoFixSettings.assumed_for(
-        machine.version, AutoFixSettings().routing_delay, ()
-    )
+    assumed = AutoFixSettings.assumed_for(machine.version, AutoFixSettings().routing_delay, ())
+    settings = status.settings or replace(assumed, annotation_policy=policy)
     settings = replace(settings, platforms=(*settings.platforms, *machine.platforms))
     template = msgspec.json.encode(template_of_pod(dict(pod)))
     return _planned(workload_of(meta), template, related.of_pod(meta, ()), settings)
@@ -140,14 +146,20 @@ def _planned(
 
 
 def _cures(
-    fixes: PodFixes, finding: Finding, evidence: Evidence, pod: Mapping[str, object]
+    fixes: PodFixes,
+    finding: Finding,
+    evidence: Evidence,
+    pod: Mapping[str, object],
+    policy: AnnotationPolicy,
 ) -> bool:
     if finding.rule in _CURED_BY_A_SLEEP:
         return any(each.container == finding.container for each in fixes.sleeps)
     if not fixes.grace:
         return False
     meta, fixed = evidence.pod.metadata, msgspec.json.encode(fixes.applied_to(pod))
-    before, after = (findings_in_spec(meta, e, {finding.rule}) for e in (evidence.raw, fixed))
+    before, after = (
+        findings_in_spec(meta, e, {finding.rule}, policy) for e in (evidence.raw, fixed)
+    )
     return bool(before) and not after
 
 

@@ -84,7 +84,7 @@ def _pick(fields: Json, names: Iterable[str]) -> Json:
 
 
 def findings_in_spec(
-    meta: Meta, pod_json: bytes, rules: set[str], policy: AnnotationPolicy = AnnotationPolicy.ALLOW
+    meta: Meta, pod_json: bytes, rules: set[str], policy: AnnotationPolicy
 ) -> list[Finding]:
     """Return what the rules of `check` with the IDs in `rules` find in a live pod's spec.
 

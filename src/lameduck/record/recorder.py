@@ -336,7 +336,9 @@ class Recorder:
         record = judge(evidence, self.related, self._routing)
         if not (record and record.findings):
             return record
-        findings = with_guard_advice(record.findings, evidence, self.related, self.auto_fix)
+        findings = with_guard_advice(
+            record.findings, evidence, self.related, self.auto_fix, self._routing.annotation_policy
+        )
         return msgspec.structs.replace(record, findings=findings)
 
     def _prune_events(self, now: float) -> None:

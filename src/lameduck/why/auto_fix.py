@@ -71,5 +71,9 @@ async def _outlook_for(reader: ClusterReader, pod: Pod, *, is_fixed: bool) -> Au
     facts = ClusterFacts(version=snapshot.version, placed=snapshot.placed)
     if settings:
         facts = replace(facts, routing_delay=settings.routing_delay)
-    results = check_live(RuleRunner(facts, only=own), LiveCluster(snapshot, guards, client.target))
+    judging = reader.judging
+    runner = RuleRunner(
+        facts, judging.ignores, annotation_policy=judging.annotation_policy, only=own
+    )
+    results = check_live(runner, LiveCluster(snapshot, guards, client.target))
     return next(iter(results.outlooks.values()), None)

@@ -16,6 +16,7 @@ from lameduck.kube.objects import Event, Node, Object, Pod, PodDisruptionBudget
 from lameduck.kube.resources import Query, Resource
 from lameduck.model.findings import ObjectRef
 from lameduck.record.evidence import PodEvents
+from lameduck.record.routing import DEFAULT_ROUTING, RoutingOptions
 from lameduck.record.stuck import STUCK_AFTER, is_stuck
 from lameduck.workload.live import list_pdbs
 
@@ -42,10 +43,17 @@ class ClusterReader:
 
     If RBAC forbids a read, the objects count as absent, and a name for them such as `nodes` is
     added to the set `self.forbidden`. Only the methods `pods` and `discover` raise in that case.
-    `stuck_after` is how many seconds past its deadline a deletion counts as stuck.
+    `stuck_after` is how many seconds past its deadline a deletion counts as stuck. `judging` holds
+    the config file's settings on which findings are ignored.
     """
 
-    def __init__(self, client: Client, stuck_after: float = STUCK_AFTER) -> None:
+    def __init__(
+        self,
+        client: Client,
+        stuck_after: float = STUCK_AFTER,
+        judging: RoutingOptions = DEFAULT_ROUTING,
+    ) -> None:
+        self.judging = judging
         self.client, self._stuck_after = client, stuck_after
         self.now = time.time()
         self.coverage = Coverage(client)

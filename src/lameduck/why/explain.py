@@ -289,7 +289,7 @@ async def _explain_finished(
         evidence = Evidence(live.pod, live.raw, (), reader.now, ended_undeleted=True)
         evidence.pod_events = await reader.pod_events(live.pod)
         evidence.has_events = EVENTS not in reader.forbidden
-        record = judge(evidence)
+        record = judge(evidence, routing=reader.judging)
     # The record of one container's restart does not say how the pod ended.
     is_stopped = record is not None and not record.container
     if not is_stopped and (killed := explain_oom_kill(reader, live, at_any_age=True)):

@@ -85,7 +85,9 @@ async def _explain_grace_period(
         force_delete_risk="It would not hurry the stop. The pod would only leave the API, run on "
         f"unseen until the same SIGKILL, and never report how it ended.{_identity_risk(pod)}",
         sigkill_in_seconds=round(kill_in, 1),
-        findings=tuple(findings_in_spec(pod.metadata, live.raw, rules)),
+        findings=tuple(
+            findings_in_spec(pod.metadata, live.raw, rules, reader.judging.annotation_policy)
+        ),
     )
 
 
