@@ -46,9 +46,9 @@ def result_of(plan, stop, *requests, program="app", isolation=Isolation.CONTAINE
     return diagnose(Observation(plan, isolation, "", -5, snapshots, stop, log))
 
 
-def planned(service_fields, routing_delay=1.0):
+def planned(service_fields, routing_delay=1.0, **app_fields):
     """Return a Deployment with no preStop hook and its Service, as selected, and their plan."""
-    app = {"name": "app", "image": "shop/web", "ports": [{"containerPort": 8080}]}
+    app = {"name": "app", "image": "shop/web", "ports": [{"containerPort": 8080}]} | app_fields
     objects = [workload(pod_of(app), 2), service("web") | service_fields]
     selected = SelectedWorkload(load_objects("test", Origin.FILE, objects), 0, ClusterFacts())
     traffic = TrafficPlan(parse_url("/slow"), routing_delay=routing_delay)
@@ -66,6 +66,21 @@ def test_a_pod_s_fix_has_the_sleep_that_check_advises(fields, is_plain):
     checked = in_process("check", "-", stdin="\n---\n".join(map(json.dumps, objects)))
     for advice in (checked.said, run.findings[0].cure):
         assert f"sleep: {{seconds: {sleep:g}}}" in advice
+
+
+@pytest.mark.parametrize(
+    ("lifecycle", "words"),
+    [
+        ({"preStop": {"httpGet": {"port": 8080}}}, "runs no command"),
+        ({"preStop": {"exec": {"command": ["/app", "quit"]}}}, "is not a `sh -c` script"),
+        ({"prestop": {"sleep": {"seconds": 1}}}, "cannot be given a sleep"),
+    ],
+)
+def test_a_sleep_that_cannot_be_added_is_refused_with_the_reason(lifecycle, words):
+    _, selected, plan = planned({}, lifecycle=lifecycle)
+    run = result_of(plan, EXITS, Request(0.5, 0.501, RequestOutcome.REFUSED))
+    fixed, (reason,) = with_fixes(selected, RehearsalReport((run,)))
+    assert (words in reason, fixed.changes_since(selected)) == (True, [])
 
 
 def test_a_routing_delay_that_the_user_gives_is_kept_behind_a_load_balancer():

@@ -135,7 +135,10 @@ async def prove(
             failure = f"the patched pod could not be rehearsed: {error.message}"
             return replace(_with_edits(proof, selected, original), after=None, failure=failure)
         proof = Proof(before, report, hidden=hidden)
-    return _write_if_clean(_with_edits(proof, selected, original), writes=writes)
+    proof = _write_if_clean(_with_edits(proof, selected, original), writes=writes)
+    if refusals and report.verdict is not Verdict.CLEAN:
+        return replace(proof, outcome=f"{proof.outcome} An edit was not made: {refusals[0]}.")
+    return proof
 
 
 def _with_edits(proof: Proof, selected: SelectedWorkload, original: SelectedWorkload) -> Proof:

@@ -34,8 +34,8 @@ def with_fixes(
     would exit before the tested one, and the grace period is raised if the shutdown needs that.
 
     The tested container gets the recommended sleep if requests were lost, or after any conclusive
-    rehearsal in a cluster. If it has a hook that is neither a sleep nor a `sh -c` script, it gets
-    no sleep, and no reason is returned.
+    rehearsal in a cluster. That edit is refused if it has a hook that is neither a sleep nor a
+    `sh -c` script, or if its platform, image or mesh proxy allows no such sleep.
     """
     selected, refusals = _apply_check_fixes(selected, report)
     for make_fix in (_add_pre_stop_sleep, _keep_other_containers, _raise_grace_period):
@@ -87,10 +87,22 @@ def _add_pre_stop_sleep(workload: Workload, report: RehearsalReport) -> Fix | No
     hook = container.hook
     seconds = advice.pre_stop_seconds
     if not hook or hook.is_only_a_sleep:
-        return edits.sleep_before_stopping(workload, container, seconds)
+        fix = edits.sleep_before_stopping(workload, container, seconds)
+        if fix or (hook and hook.analysis.least >= seconds):
+            return fix
+        cure = edits.sleep_cure(workload, seconds, "so that routing stops first", container)
+        advice_in_words = cure.partition("\n")[0].rstrip(".:")
+        raise CannotEditError(f"{name} cannot be given a sleep as the pod is. {advice_in_words}")
     is_script = len(hook.argv) == 3 and role_of(program_name(hook.argv)) is Role.SHELL
     if not is_script or hook.argv[1] != "-c":
-        return None
+        if hook.kind == "exec":
+            kind, how = "is not a `sh -c` script", "Run it from a script that begins"
+        else:
+            kind, how = "runs no command", "Replace it with an exec hook that begins"
+        raise CannotEditError(
+            f"the preStop hook of {name} {kind}, so no sleep can be put before it. {how} with "
+            f"`sleep {seconds}`, and add {seconds}s to the grace period"
+        )
     script = list(hook.command)[2]
     gap = "\n" if "\n" in script.text() else "; "
     delayed = Edit(script, f"sleep {seconds}{gap}{script.text()}")
