@@ -16,13 +16,16 @@ from lameduck.check.runner import RuleRunner
 from lameduck.cli.routing_options import routing_options
 from lameduck.controller.events import of_termination
 from lameduck.kube import resources
-from lameduck.kube.objects import Meta, Object
+from lameduck.kube.objects import Meta, Object, Pod
 from lameduck.kube.watching import ListPhase, WatchEvent
 from lameduck.manifests.loading import load_objects
 from lameduck.manifests.source import Origin
 from lameduck.model.annotations import AUTO_FIX
 from lameduck.model.errors import LameduckError
-from lameduck.record.related import RELATED
+from lameduck.model.findings import Finding, ObjectRef, Severity
+from lameduck.record.auto_fix import with_guard_advice
+from lameduck.record.evidence import Evidence
+from lameduck.record.related import RELATED, RelatedObjects
 from lameduck.record.related_listing import RelatedLister
 from lameduck.record.routing import RoutingOptions
 from lameduck.record.termination import Termination
@@ -473,7 +476,7 @@ def test_a_misshapen_route_or_annotation_hides_nothing():
     assert outcome(judged(stop_of(), service(), owner, route)) == TOO_SOON
 
 
-def guarded(lines, *objects, labels=fixed_pods.OPTED_IN, deployments=(), routing=None, **guard):
+def guarded(lines, *objects, labels=fixed_pods.OPTED_IN, deployments=(), **guard):
     """Return the findings on a stop in a namespace with these labels. `guard` is as installed."""
     replay = Replay()
     for each in deployments:
@@ -484,6 +487,20 @@ def guarded(lines, *objects, labels=fixed_pods.OPTED_IN, deployments=(), routing
     objects = (named("Namespace", "default", labels=labels), *objects)
     (record,) = replay.feed([*map(change, objects), *lines]).finish()
     return record["findings"]
+
+
+@pytest.mark.parametrize("policy", [AnnotationPolicy.ALLOW, AnnotationPolicy.REFUSE])
+def test_a_refused_annotation_does_not_hide_that_the_guard_s_grace_is_the_cure(policy):
+    hook = {"lifecycle": {"preStop": {"sleep": {"seconds": 60}}}}
+    lines = stop_of("tini-no-handler", container=hook)
+    for pod in pods_in(lines):
+        pod["metadata"]["annotations"] = {"lameduck/ignore": "all"}
+    evidence = Evidence(msgspec.convert(pod, Pod), msgspec.json.encode(pod), (), 0)
+    finding = Finding("hook-exceeds-grace", Severity.ERROR, "", "", ObjectRef("", "", ""))
+    related = RelatedObjects()
+    related.opted_in_to_auto_fix["default"] = fixed_pods.OPTED_IN
+    (advised,) = with_guard_advice([finding], evidence, related, InstalledAutoFix(None), policy)
+    assert ("auto-fix guard" in advised.cure) == (policy is AnnotationPolicy.REFUSE)
 
 
 def test_an_unfixed_pod_s_cure_is_a_restart_and_not_a_patch():
