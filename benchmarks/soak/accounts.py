@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from benchmarks.soak.evidence import Ask, Evidence, PodHistory, clock
 
 _CONTROLLER = "system:serviceaccount:lameduck:lameduck"
+_REPLICA_SETS = "system:serviceaccount:kube-system:replicaset-controller"
 
 
 def terminated_pods(evidence: Evidence) -> list[PodHistory]:
@@ -17,6 +18,9 @@ def wrong_stops(evidence: Evidence) -> Iterator[str]:
     """Describe each pod that was deleted, stopped or restarted though no step asked for that."""
     used: Counter[Ask] = Counter()
     kills = Counter(each.what for each in evidence.actions.replica_kills)
+    # If the API server dies after it has stored a new pod and before it answers, the ReplicaSet
+    # creates another, and then has one too many.
+    surplus = Counter(_owner_of(pod) for pod in evidence.api.pods.values() if not pod.creation)
     for pod in evidence.api.pods.values():
         if pod.restarts > kills[pod.name]:
             yield f"{pod.name} restarted {pod.restarts} times, and was killed {kills[pod.name]}"
@@ -26,13 +30,20 @@ def wrong_stops(evidence: Evidence) -> Iterator[str]:
         at = pod.removal.at if pod.removal else pod.stopped_at + 1
         how = f"{pod.name} was stopped by {pod.removal or f'no delete, at {clock(at)}'}"
         if not (ask := _ask_for(evidence, pod, at)):
-            yield f"{how}, and no step had asked for it"
+            if surplus[_owner_of(pod)] and pod.removal and pod.removal.user == _REPLICA_SETS:
+                surplus[_owner_of(pod)] -= 1
+            else:
+                yield f"{how}, and no step had asked for it"
             continue
         used[ask] += 1
         if used[ask] > ask.most:
             yield f"{how}, and only {ask.most} pods of its workload were to go"
         elif not ask.empties_node and _is_controllers_own_idea(pod):
             yield f"{how}, and nobody else had tried to remove it"
+
+
+def _owner_of(pod: PodHistory) -> str:
+    return pod.name.rpartition("-")[0]
 
 
 def _ask_for(evidence: Evidence, pod: PodHistory, at: float) -> Ask | None:

@@ -84,6 +84,7 @@ class PodHistory:
     sleep: int = 0
     """The seconds of its preStop `sleep` action."""
     creation: ApiCall | None = None
+    """The call that created it, or None if that call was never answered."""
     removals: list[ApiCall] = field(default_factory=list)
     """Every delete and eviction of it, including those that were refused."""
     has_run: bool = False

@@ -19,7 +19,9 @@ from benchmarks.soak.evidence import (
 )
 from benchmarks.soak.figures import figures_of
 
-OWNERS_DELETE = ApiCall("delete", "replicaset-controller", 110.2, 110.3, 200)
+OWNER = "system:serviceaccount:kube-system:replicaset-controller"
+CREATE = ApiCall("create", OWNER, 49.9, 50, 201)
+OWNERS_DELETE = ApiCall("delete", OWNER, 110.2, 110.3, 200)
 FAILED_OPEN = replace(OWNERS_DELETE, failed_webhook="delete.hold.lameduck")
 OWN_DELETE = replace(OWNERS_DELETE, user="system:serviceaccount:lameduck:lameduck")
 REFUSED = Request(116, 40000, 0.001, "connect: ECONNREFUSED", backend="10.78.2.5")
@@ -30,7 +32,7 @@ FAULTY = CLEAN | {"verdict": "faulty", "findings": KILLED}
 
 def pod(name="a", **changes):
     """A pod that is deleted at 110, leaves its EndpointSlice at once, and exits at 115."""
-    usual = PodHistory(name, 50, "web", "n2", "10.78.2.5", 5, None, [OWNERS_DELETE], has_run=True)
+    usual = PodHistory(name, 50, "web", "n2", "10.78.2.5", 5, CREATE, [OWNERS_DELETE], has_run=True)
     return replace(usual, **{"deleted_at": 110, "unlisted_at": 110.4, "exited_at": 115} | changes)
 
 
@@ -100,6 +102,7 @@ def test_a_cut_job_and_its_record_need_a_removal_that_no_guard_was_asked_about(
     ("pods", "complaint"),
     [
         ([pod("c")], "no step had asked"),
+        ([pod("web-c", creation=None), pod("web-d")], "web-d was stopped"),
         ([pod("c", deleted_at=None)], "no delete"),
         ([pod("a"), pod("b")], "only 1 pods"),
         ([pod(removals=[OWN_DELETE])], "nobody else had tried"),
