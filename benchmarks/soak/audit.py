@@ -8,11 +8,12 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
 
-from benchmarks.soak.evidence import ApiCall, ApiLog, PodHistory, Watch
+from benchmarks.soak.evidence import ApiCall, ApiLog, PodHistory, Span, Watch
 
 _PODS = {"group": "", "resources": ["pods", "pods/status", "pods/eviction"]}
 _SLICES = {"group": "discovery.k8s.io", "resources": ["endpointslices"]}
@@ -59,31 +60,37 @@ def read(folder: Path, api_server_log: Path) -> ApiLog:
             if line.endswith("}\n"):
                 event = json.loads(line)
                 latest_stages[event["auditID"]] = event
-    log = log_of(sorted(latest_stages.values(), key=lambda each: each["stageTimestamp"]))
+    log = _log_of(sorted(latest_stages.values(), key=lambda each: each["stageTimestamp"]))
     for stamp, webhook, error in _FAILED_OPEN.findall(api_server_log.read_text()):
         at = datetime.strptime(f"{datetime.now().year}{stamp}", "%Y%m%d %H:%M:%S.%f")
         log.webhook_errors.append((at.timestamp(), webhook, error))
     return log
 
 
-def log_of(events: list[dict]) -> ApiLog:
+def _log_of(events: list[dict]) -> ApiLog:
     """Sum up audit events, given the last stage of each request, in the order of those stages."""
-    log, listed = ApiLog(), {}
+    log, listed = ApiLog(), set()
     for event in events:
         found, at = event.get("responseObject") or {}, _time(event["stageTimestamp"])
         if event["verb"] == "watch":
             log.watches += _lasting_watch(event)
-        elif _is_dry_run(event):
-            continue
-        elif found.get("kind") == "EndpointSlice":
-            name, ready = found["metadata"]["name"], _ready_in(found)
-            for pod in listed.get(name, set()) - ready:
-                if pod in log.pods:
-                    log.pods[pod].unlisted_at = at
-            listed[name] = ready
-        elif event["objectRef"]["resource"] == "pods":
+        elif event["objectRef"]["resource"] == "pods" and not _is_dry_run(event):
             _add_pod_event(log.pods, event, found, at)
+            if event["user"]["username"].endswith(":node-controller"):
+                log.marked_unready.append(at)
+        elif found.get("kind") == "EndpointSlice" and found["metadata"]["name"].startswith("web-"):
+            before, listed = listed, _ready_in(found)
+            _add_endpoints(log, before, listed, at)
     return log
+
+
+def _add_endpoints(log: ApiLog, before: set[str], after: set[str], at: float) -> None:
+    for name in (before - after) & log.pods.keys():
+        log.pods[name].unlisted_at = at
+    if before and not after:
+        log.no_endpoints.append(Span("the Service had no ready endpoint", at, at + 3600))
+    elif after and not before and log.no_endpoints:
+        log.no_endpoints[-1] = replace(log.no_endpoints[-1], end=at)
 
 
 def _time(stamp: str) -> float:

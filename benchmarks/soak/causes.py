@@ -13,6 +13,8 @@ _SYNC = 2
 """The seconds allowed for a change to pass through a watch, and for a clock of whole seconds."""
 _CONNTRACK_KEEPS = 130
 """conntrack keeps an unanswered connection for two minutes, and the sender tries it for 10 s."""
+_LONGEST_GAP = 150
+"""client-go waits up to a minute before it watches, and again before it lists."""
 _KUBE_PROXY = ("kube-proxy", "10.77.0.11")
 _NOT_HELD = ("killed-at-deadline", "A job may have been cut")
 _WATCH_WAS_DOWN = ("while the watch was interrupted", "the container's end was not seen")
@@ -21,6 +23,7 @@ _WATCH_WAS_DOWN = ("while the watch was interrupted", "the container's end was n
 class Cause(StrEnum):
     KUBE_PROXY = "kube-proxy had no watch after the API server was killed"
     ENDPOINTS = "the EndpointSlice controller had no watch after the API server was killed"
+    NODE_CONTROLLER = "the node controller took every node for lost after the API server was killed"
     CONNTRACK = "conntrack still had an earlier, lost connection from the same port"
     DEAD_REPLICA = "the API server called the replica that was just killed, and failed open"
     SHUTDOWN = "the kubelet stopped the pod for a node's shutdown, which no webhook is asked about"
@@ -40,20 +43,35 @@ def lost_requests(evidence: Evidence) -> Iterator[tuple[Request, Loss]]:
     """Yield each request that was not answered, with what it was sent to and why it was lost."""
     unanswered: dict[int, Loss] = {}
     for request in evidence.requests:
-        earlier = unanswered.get(request.port)
         if request.backend:
-            earlier = unanswered[request.port] = None
+            unanswered.pop(request.port, None)
         if not request.error:
             continue
-        if pod := _pod_at(evidence, request):
+        earlier = unanswered.get(request.port)
+        if earlier and request.at < earlier.at + _CONNTRACK_KEEPS:
+            facts = "it made no conntrack entry, and its port's last entry was never answered"
+            loss = Loss(request.at, earlier.what, facts, earlier.cause and Cause.CONNTRACK)
+        elif pod := _pod_at(evidence, request):
             loss = Loss(request.at, pod.name, *_why_unanswered(evidence, request, pod))
-            unanswered[request.port] = loss
-        elif earlier and earlier.cause and request.at < earlier.at + _CONNTRACK_KEEPS:
-            facts = "each made no conntrack entry, and its port's last entry led to this pod"
-            loss = Loss(request.at, earlier.what, facts, Cause.CONNTRACK)
         else:
-            loss = Loss(request.at, request.backend or "no endpoint", "no pod is known", None)
+            loss = Loss(request.at, "no pod", *_why_no_endpoint(evidence, request))
+        if request.backend:
+            unanswered[request.port] = loss
         yield request, loss
+
+
+def _why_no_endpoint(evidence: Evidence, request: Request) -> tuple[str, Cause | None]:
+    for empty in evidence.api.no_endpoints:
+        late = (e.end for e in _watch_gaps(evidence, *_KUBE_PROXY) if e.covers(empty.end))
+        if not empty.start <= request.at <= max(late, default=empty.end) + _SYNC:
+            continue
+        for at in evidence.api.marked_unready:
+            kills = (each for each in evidence.actions.api_kills if each < at < empty.start)
+            if any(empty.start < each + _LONGEST_GAP for each in kills):
+                facts = f"{empty}; the node controller marked pods unready at {clock(at)}"
+                return facts, Cause.NODE_CONTROLLER
+        return str(empty), None
+    return f"the Service had a ready endpoint, and conntrack chose {request.backend}", None
 
 
 def _pod_at(evidence: Evidence, request: Request) -> PodHistory | None:
@@ -88,17 +106,23 @@ def _why_unanswered(
 
 
 def _watch_gaps(evidence: Evidence, program: str, address: str = "") -> Iterator[Span]:
-    """Yield the time from each kill of the API server until the program had all its watches back.
+    """Yield the time from each kill of the API server until the program had its watches back.
 
-    Only watches of pods and EndpointSlices count, and only from `address` if it is given.
+    Only watches of all pods or of EndpointSlices count, and only from `address` if it is given.
     """
-    kills = evidence.actions.api_kills
-    own = [e for e in evidence.api.watches if e.program == program and address in ("", e.address)]
-    for killed_at in kills:
+    own = [
+        each
+        for each in sorted(evidence.api.watches, key=lambda each: each.at)
+        if each.program == program and address in ("", each.address)
+        if each.query == "/api/v1/pods" or "/endpointslices" in each.query
+    ]
+    for killed_at in evidence.actions.api_kills:
+        before = {(each.address, each.query) for each in own if each.at < killed_at}
         back = {}
-        for watch in sorted(own, key=lambda each: each.at):
-            if watch.at > killed_at and evidence.actions.step_at(watch.at).start < killed_at:
-                back.setdefault((watch.address, watch.query), watch.at)
+        for watch in own:
+            key = (watch.address, watch.query)
+            if key in before and killed_at < watch.at < killed_at + _LONGEST_GAP:
+                back.setdefault(key, watch.at)
         if back:
             yield Span(f"{program} had no watch", killed_at, max(back.values()))
 
@@ -123,10 +147,7 @@ def _why_not_judged(evidence: Evidence, call: ApiCall | None) -> tuple[str, Caus
     facts = f"the call of {call.failed_webhook} failed open ({error})"
     for kill in evidence.actions.replica_kills:
         if kill.start <= call.ended_at and call.at <= kill.end:
-            return (
-                f"{facts}, {call.at - kill.start:.1f}s after {kill.what} was killed",
-                Cause.DEAD_REPLICA,
-            )
+            return f"{facts}; {kill.what} was killed at {clock(kill.start)}", Cause.DEAD_REPLICA
     return facts, None
 
 

@@ -129,6 +129,10 @@ class ApiLog:
     watches: list[Watch] = field(default_factory=list)
     webhook_errors: list[tuple[float, str, str]] = field(default_factory=list)
     """The time, the webhook and the API server's reason, for each call that failed open."""
+    no_endpoints: list[Span] = field(default_factory=list)
+    """When the Service `web` had no ready endpoint."""
+    marked_unready: list[float] = field(default_factory=list)
+    """When the node controller marked a pod unready, having had no heartbeat from its node."""
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,8 @@ def soak(*pods, requests=(), watches=(), cut=(), records=(CLEAN,), **actions):
 
 
 def back_at(moment, program="kube-proxy", address="10.77.0.11"):
-    return {"api_kills": [109], "watches": [Watch(program, address, "/endpointslices", moment)]}
+    watches = [Watch(program, address, "/endpointslices", at) for at in (10, moment, moment + 60)]
+    return {"api_kills": [109], "watches": watches}
 
 
 @pytest.mark.parametrize(
@@ -73,6 +74,23 @@ def test_a_lost_request_is_blamed_on_a_watch_only_if_that_watch_was_down(backend
 def test_conntrack_is_blamed_only_for_a_port_that_lately_lost_a_request(changes, cause):
     later = replace(REFUSED, **{"at": 180, "backend": None} | changes)
     _, (_, loss) = causes.lost_requests(soak(pod(), requests=[REFUSED, later], **back_at(130)))
+    assert loss.cause is cause
+
+
+@pytest.mark.parametrize(
+    ("kills", "marked", "empty_until", "cause"),
+    [
+        ([101], [112], 117, Cause.NODE_CONTROLLER),
+        ([], [112], 117, None),
+        ([101], [], 117, None),
+        ([101], [112], 113.5, None),
+    ],
+)
+def test_an_empty_service_is_blamed_on_the_node_controller(kills, marked, empty_until, cause):
+    evidence = soak(pod(), requests=[replace(REFUSED, backend=None)], api_kills=kills)
+    evidence.api.marked_unready += marked
+    evidence.api.no_endpoints.append(Span("empty", 113, empty_until))
+    ((_, loss),) = causes.lost_requests(evidence)
     assert loss.cause is cause
 
 
