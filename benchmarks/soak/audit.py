@@ -76,7 +76,7 @@ def _log_of(events: list[dict]) -> ApiLog:
             log.watches += _lasting_watch(event)
         elif event["objectRef"]["resource"] == "pods" and not _is_dry_run(event):
             _add_pod_event(log.pods, event, found, at)
-            if event["user"]["username"].endswith(":node-controller"):
+            if event["user"].get("username", "").endswith(":node-controller"):
                 log.marked_unready.append(at)
         elif found.get("kind") == "EndpointSlice" and found["metadata"]["name"].startswith("web-"):
             before, listed = listed, _ready_in(found)
@@ -141,7 +141,7 @@ def _call(verb: str, event: dict) -> ApiCall:
     ended_at = _time(event["stageTimestamp"]) if code else at + _WEBHOOK_TIMEOUT
     notes = event.get("annotations", {}).items()
     failed = next((webhook for key, webhook in notes if key.startswith("failed-open.")), None)
-    return ApiCall(verb, event["user"]["username"], at, ended_at, code, failed)
+    return ApiCall(verb, event["user"].get("username", "nobody"), at, ended_at, code, failed)
 
 
 def _update(history: PodHistory, pod: dict) -> None:

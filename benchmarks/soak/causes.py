@@ -13,8 +13,8 @@ _SYNC = 2
 """The seconds allowed for a change to pass through a watch, and for a clock of whole seconds."""
 _CONNTRACK_KEEPS = 130
 """conntrack keeps an unanswered connection for two minutes, and the sender tries it for 10 s."""
-_LONGEST_GAP = 150
-"""client-go waits up to a minute before it watches, and again before it lists."""
+_LONGEST_GAP = 200
+"""After repeated failures, client-go waits up to a minute before each try to watch or list."""
 _KUBE_PROXY = ("kube-proxy", "10.77.0.11")
 _NOT_HELD = ("killed-at-deadline", "A job may have been cut")
 _WATCH_WAS_DOWN = ("while the watch was interrupted", "the container's end was not seen")
@@ -37,6 +37,8 @@ class Loss:
     facts: str
     cause: Cause | None
     """None if the evidence shows no cause that is known."""
+    origin: float | None = None
+    """The time of the earlier loss that led to this one, which then counts in that one's step."""
 
 
 def lost_requests(evidence: Evidence) -> Iterator[tuple[Request, Loss]]:
@@ -50,7 +52,8 @@ def lost_requests(evidence: Evidence) -> Iterator[tuple[Request, Loss]]:
         earlier = unanswered.get(request.port)
         if earlier and request.at < earlier.at + _CONNTRACK_KEEPS:
             facts = "it made no conntrack entry, and its port's last entry was never answered"
-            loss = Loss(request.at, earlier.what, facts, earlier.cause and Cause.CONNTRACK)
+            cause = Cause.CONNTRACK if earlier.cause else None
+            loss = Loss(request.at, earlier.what, facts, cause, earlier.at)
         elif pod := _pod_at(evidence, request):
             loss = Loss(request.at, pod.name, *_why_unanswered(evidence, request, pod))
         else:

@@ -20,10 +20,9 @@ def figures_of(evidence: Evidence, listing: Path) -> Iterator[Figure]:
     lines = (f"{e.error} from port {e.port}, {_line(evidence, loss)}\n" for e, loss in lost)
     listing.write_text("".join(lines))
 
-    def by_step(happenings) -> Counter[str]:
-        return Counter(_step_at(evidence, each.at) for each in happenings)
-
-    sent, losses, cuts = by_step(evidence.requests), by_step(e for e, _ in lost), by_step(cut)
+    sent = Counter(_step_at(evidence, each.at) for each in evidence.requests)
+    losses = Counter(_step_at(evidence, each.origin or each.at) for _, each in lost)
+    cuts = Counter(_step_at(evidence, each.at) for each in cut)
     for step, runs in Counter(each.what for each in evidence.actions.steps).items():
         value = f"{runs} times; {losses[step]} of {sent[step]} requests lost, {cuts[step]} jobs cut"
         yield Figure(step, value)
@@ -51,11 +50,11 @@ def figures_of(evidence: Evidence, listing: Path) -> Iterator[Figure]:
 def _by_pod(lost: list[tuple[Request, Loss]]) -> list[Loss]:
     groups = defaultdict(list)
     for request, loss in lost:
-        groups[replace(loss, at=0)].append(request)
+        groups[replace(loss, at=0, origin=None)].append(request)
     summed = []
     for loss, requests in groups.items():
-        errors = ", ".join(f"{n} of {e}" for e, n in Counter(e.error for e in requests).items())
-        what = f"{errors}, until {clock(requests[-1].at)}, to {loss.what}"
+        errors = ", ".join(f"{n} {e}" for e, n in Counter(e.error for e in requests).items())
+        what = f"{len(requests)} to {loss.what} until {clock(requests[-1].at)} ({errors})"
         summed.append(replace(loss, at=requests[0].at, what=what))
     return summed
 

@@ -20,16 +20,16 @@ async def request(address: str) -> None:
     loop, at, error = asyncio.get_running_loop(), time.time(), None
     with socket.socket() as connection:
         connection.setblocking(False)
-        step = "connect"
+        step = "connecting"
         try:
             async with asyncio.timeout(TIMEOUT):
                 await loop.sock_connect(connection, (address, 80))
-                step = "answer"
+                step = "awaiting the answer"
                 await loop.sock_sendall(connection, b"GET / HTTP/1.0\r\n\r\n")
                 if b" 200 " not in await loop.sock_recv(connection, 99):
-                    error = "answer: closed"
+                    error = "closed with no answer"
         except OSError as failure:
-            error = f"{step}: {errno.errorcode.get(failure.errno, 'timed out')}"
+            error = f"{errno.errorcode.get(failure.errno, 'timed out')} while {step}"
         info = connection.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _TOTAL_RETRANS.size)
         port, (resent,) = connection.getsockname()[1], _TOTAL_RETRANS.unpack(info)
     print(json.dumps([at, port, time.time() - at, error, resent]))

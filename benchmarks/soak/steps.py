@@ -6,7 +6,7 @@ import random
 import time
 
 from benchmarks.soak.evidence import Actions, Ask, Span
-from benchmarks.soak.traffic import await_kube_proxy
+from benchmarks.soak.traffic import await_routing
 from tests.support.chart import AUTO_FIX, GUARD, OPT_IN_TO_AUTO_FIX, POLICY, value_in
 from tests.support.cli import wait_until
 from tests.support.cluster import budget, is_pod_ready, workload
@@ -35,8 +35,8 @@ class Soak:
     def begin(self) -> None:
         """Install the chart with every guard on, and start the workloads."""
         lab, aws = self._lab, self._aws
-        lab.start(server(lab, "still-bare", labels={"serves": "new"}, **_ON_N1))
-        await_kube_proxy(lab)
+        lab.start(server(lab, "still-bare", **_ON_N1))
+        await_routing(lab, "still-bare")
         lab.kubectl(
             "label", "namespace", lab.namespace, OPT_IN_TO_AUTO_FIX, "lameduck/policy=enforce"
         )
@@ -114,7 +114,7 @@ class Soak:
         self.actions.api_kills.append(time.time())
         self._lab.stop_api()
         self._lab.start_api()
-        await_kube_proxy(self._lab)
+        await_routing(self._lab, "still-bare")
         self._await_controller()
 
     def controller_kill(self) -> None:
@@ -159,8 +159,8 @@ class Soak:
 
         self._lab.kubectl("uncordon", "n2")
         for name in _APPS:
-            self._lab.kubectl("rollout", "status", f"deploy/{name}", "--timeout=180s")
-        wait_until(lambda: not is_any_terminating(), 120, 0.5)
+            self._lab.kubectl("rollout", "status", f"deploy/{name}", "--timeout=240s")
+        wait_until(lambda: not is_any_terminating(), 240, 0.5)
 
     def _await_controller(self) -> None:
         def is_whole() -> bool:

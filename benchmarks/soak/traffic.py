@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from benchmarks.soak.evidence import Request
 from tests.support.cli import wait_until
 from tests.support.traffic import SERVICE, await_service
 
+_RECOVERS_WITHIN = 240
 # The second `src` is where the answer is expected from, which is the pod.
 _NEW_ENTRY = re.compile(r"^\[([\d.]+) *\].*? sport=(\d+) .*? src=(\S+)", re.M)
 
@@ -40,12 +42,19 @@ def sending(lab, folder: Path, *, longest: float) -> Iterator[None]:
             conntrack.terminate()
 
 
-def await_kube_proxy(lab) -> None:
-    """Wait until a new Service reaches a pod labelled `serves=new`, so kube-proxy is up to date."""
-    spec = SERVICE["spec"] | {"selector": {"serves": "new"}}
-    lab.apply(SERVICE | {"metadata": {"name": "new"}, "spec": spec})
-    await_service(lab, "new")
-    lab.kubectl("delete", "service/new")
+def await_routing(lab, pod: str) -> None:
+    """Wait until the EndpointSlice controller and kube-proxy both follow changes to pods again.
+
+    The test is that `pod`, a server, joins a Service whose EndpointSlice was already there.
+    """
+    mark = f"t{time.time_ns()}"
+    spec = SERVICE["spec"] | {"selector": {"joins": mark}}
+    lab.apply(SERVICE | {"metadata": {"name": mark}, "spec": spec})
+    its_slices = ("endpointslices", f"--selector=kubernetes.io/service-name={mark}")
+    wait_until(lambda: lab.get(*its_slices)["items"], _RECOVERS_WITHIN, 1)
+    lab.kubectl("label", "--overwrite", "pod", pod, f"joins={mark}")
+    await_service(lab, mark, _RECOVERS_WITHIN)
+    lab.kubectl("delete", "service", mark)
 
 
 def read(folder: Path) -> list[Request]:

@@ -24,7 +24,7 @@ CREATE = ApiCall("create", OWNER, 49.9, 50, 201)
 OWNERS_DELETE = ApiCall("delete", OWNER, 110.2, 110.3, 200)
 FAILED_OPEN = replace(OWNERS_DELETE, failed_webhook="delete.hold.lameduck")
 OWN_DELETE = replace(OWNERS_DELETE, user="system:serviceaccount:lameduck:lameduck")
-REFUSED = Request(116, 40000, 0.001, "connect: ECONNREFUSED", backend="10.78.2.5")
+REFUSED = Request(116, 40000, 0.001, "ECONNREFUSED while connecting", backend="10.78.2.5")
 CLEAN = {"pod": "a", "verdict": "clean", "findings": [], "reasons": []}
 KILLED = [{"rule": "killed-at-deadline", "severity": "error"}]
 FAULTY = CLEAN | {"verdict": "faulty", "findings": KILLED}

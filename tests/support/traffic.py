@@ -41,12 +41,12 @@ SERVICE = named(
 )
 
 
-def await_service(lab, name):
+def await_service(lab, name, timeout=60):
     """Wait until a connection to the Service's port 80 is accepted, and return its address."""
     address = lab.get(f"service/{name}")["spec"]["clusterIP"]
     connect = f"import socket; socket.create_connection(('{address}', 80), 1)"
     reaches = [*lab.inside, sys.executable, "-c", connect]
-    wait_until(lambda: subprocess.run(reaches, capture_output=True).returncode == 0, 120, 0.2)
+    wait_until(lambda: subprocess.run(reaches, capture_output=True).returncode == 0, timeout, 0.2)
     return address
 
 
