@@ -95,9 +95,9 @@ def values_that_set(
 
     `manifests` are the objects that the release renders, and each of `fields` is one of them with
     the path of a field. A value is tried if its name or the template suggests that it sets one of
-    those fields, so some may be missed. Each result lists every field that its value changed, even
-    one that was not asked for. Helm runs at most twice, and the result is empty if it fails on the
-    trial values.
+    those fields, so some may be missed. Each result lists every field that takes its value
+    unchanged, even one that was not asked for. Helm runs at most twice, and the result is empty if
+    it fails on the trial values.
     """
     layers = [defaults_of(release.chart), *(parsed_values(each.text) for each in release.values)]
     known = dict(pair for layer in layers for pair in _entries(layer, ()))

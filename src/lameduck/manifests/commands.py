@@ -30,6 +30,8 @@ def output_of(command: Sequence[str]) -> bytes:
         done = subprocess.run(command, input=b"", capture_output=True, env=env, timeout=_TIMEOUT)
     except subprocess.TimeoutExpired:
         raise LameduckError(f"{failed}: no result in {_TIMEOUT} s") from None
+    except OSError as error:
+        raise LameduckError(f"{failed}: {error.strerror or error}") from None
     except ValueError:
         raise LameduckError(f"{failed}: an argument holds a NUL character") from None
     if done.returncode != 0:

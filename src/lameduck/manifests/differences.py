@@ -42,10 +42,10 @@ class SourceChange(Struct, frozen=True):
     """Whether the input is YAML or JSON, and not plain text such as a Dockerfile."""
 
     def diff(self) -> str:
-        """Return the change as a unified diff with one line of context.
+        """Return the change as a unified diff for a person to read, with one line of context.
 
-        A context line is left out if it holds a private value, such as that of an environment
-        variable.
+        Private values, such as those of environment variables, are masked in a changed line, and a
+        context line that holds one is left out. So the diff may not apply with `patch`.
         """
         pairs = dict.fromkeys((old.document, new.document) for old, new in self.manifests)
         if not pairs:
@@ -159,9 +159,10 @@ def changed_fields(
 ) -> Iterator[tuple[tuple[Key, ...], Value | None]]:
     """Yield the path and the new value of each field in which two versions of an object differ.
 
-    The value is None for a field that was removed. A changed list is yielded whole, as a list of
-    strings, except that a list of mappings that has kept its length is compared item by item.
-    `path` is put in front of each path.
+    The value is None for a field that was removed, an `int` for a scalar that is all digits, and
+    text for any other scalar. A changed list is yielded whole, as a list of strings, except that a
+    list of mappings that has kept its length is compared item by item. `path` is put in front of
+    each path.
     """
     if old == new:
         return
@@ -183,7 +184,8 @@ def changed_fields(
 def merge_patch(old: Manifest, new: Manifest) -> str:
     """Return the YAML of a strategic merge patch that turns the old object into the new one.
 
-    Whatever looks like a credential in a changed text is masked.
+    Whatever looks like a credential in a changed text is masked. A mapping's value that is all
+    digits is written as a number. The two objects must have the same containers, in the same order.
     """
     identity = {"name": old.ref.name}
     if old.ref.namespace:
@@ -226,10 +228,11 @@ def _difference(old: Data, new: Data, key: str) -> Any:
 
 
 def json_patch(old: Manifest, new: Manifest) -> list[dict[str, Any]]:
-    """Return a JSON patch that turns the old object into the new one.
+    """Return a JSON patch that turns the old object into the new one, with nothing masked.
 
-    Unlike a strategic merge patch, it suits every kind. It tests the name of each list item that
-    it changes, so it fails rather than change a container that has moved.
+    Unlike a strategic merge patch, it suits every kind. It tests the name of each list item that it
+    changes, so it fails rather than change a container that has moved. Use it for objects from the
+    API server, since in those from a file every number is text.
     """
     return list(patch_operations(old.data, new.data, ""))
 

@@ -45,8 +45,9 @@ class Inputs(Struct):
 def discover(paths: Sequence[Path], is_excluded: Callable[[Path], bool]) -> Inputs:
     """Return the manifest files, Helm charts and kustomizations under the paths, each only once.
 
-    Files, bases and charts that a kustomization uses are left out, since they are checked through
-    it, unless `paths` names them. `is_excluded` says which files and folders a search skips.
+    Components, and the files, bases and charts that a kustomization uses, are left out unless
+    `paths` names them, since they are checked through a kustomization. `is_excluded` says which
+    files and folders a search skips. A path that does not exist is put in the result's `problems`.
     """
     inputs = Inputs(paths=paths, is_excluded=is_excluded)
     named_kustomizations = []

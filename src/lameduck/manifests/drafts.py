@@ -84,7 +84,7 @@ class Drafts:
         """Return the index of a file's first non-empty YAML document at or after offset `start`.
 
         The offset is in the file's text before any edits. The result is 0 if there is no such
-        document.
+        document. Raise `CannotEditError` if the file cannot be read.
         """
         current, change = self.source(file), self.edited.get(Path(os.path.realpath(file)))
         found = enumerate(_documents(change.old if change else current))
@@ -92,7 +92,10 @@ class Drafts:
         return next((n for n, each in found if each and each.start >= start and each.data), 0)
 
     def add(self, change: SourceChange) -> None:
-        """Record a change to a manifest file, in place of any earlier edit of that file."""
+        """Record a change to a manifest file, in place of any earlier edit of that file.
+
+        Unlike `set_text`, this does not test whether the file may be edited.
+        """
         self.edited[Path(os.path.realpath(change.old.name))] = change
 
     def why_not_editable(self, file: Path) -> str | None:
@@ -111,6 +114,7 @@ class Drafts:
         """Return a value in a YAML file as edited so far, or None if it is not there.
 
         `place` names the file and a position in it, and `path` is the keys that lead on from there.
+        Raise `CannotEditError` if the file cannot be read as plain YAML.
         """
         return data_at(self.document(place).data, (*place.path, *path))
 

@@ -39,8 +39,8 @@ class Manifest(Struct, frozen=True, eq=False):
     written: Data = None
     """The object with its `${NAME}` parameters left in, where `data` has their defaults.
 
-    The parameters are an OpenShift Template's, or Flux's variables. This is None if no default was
-    used.
+    The parameters are an OpenShift Template's, or Flux variables that an unread Secret or ConfigMap
+    may set. This is None if no default of such a parameter was used.
     """
 
     def __repr__(self) -> str:
@@ -58,7 +58,7 @@ class Manifest(Struct, frozen=True, eq=False):
 
     @property
     def namespace(self) -> str:
-        """This is the object's namespace, or `default` if it names none."""
+        """The object's own namespace, or else that of its release or build, or else `default`."""
         return self.ref.namespace or "default"
 
     def __str__(self) -> str:
@@ -185,7 +185,11 @@ class Field(Struct, eq=False, gc=False):
 
     @property
     def is_placeholder(self) -> bool:
-        """Whether the value is left for envsubst or the like to fill in, as `${REPLICAS}` is."""
+        """Whether the value seems to be left for another tool to fill in, as `${REPLICAS}` is.
+
+        Any text that contains `$`, `{{` or `<%` counts, even a shell script. So does a whole value
+        that is marked for sed, such as `__NAME__` or `<name>`.
+        """
         value = self.value
         if not isinstance(value, str):
             return False

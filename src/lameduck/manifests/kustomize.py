@@ -67,7 +67,8 @@ def substituted(text: str, variables: Mapping[str, str], *, uses_defaults: bool 
     """Return the text with `${NAME}` and `${NAME:=default}` replaced, as Flux does after a build.
 
     A name that is not in `variables` is replaced by its default. If it has no default, or if
-    `uses_defaults` is false, it is left as written, since a Secret may hold its value.
+    `uses_defaults` is false, it is left as written, since a Secret may hold its value. Each `$$`
+    becomes `$`.
     """
 
     def value_of(found: re.Match[str]) -> str:

@@ -71,7 +71,8 @@ class TracedObject(Struct, eq=False):
     """An object that a kustomization builds, and the pieces of local files that make it.
 
     `layers` holds its definition and then its patches, in the order in which kustomize applies
-    them.
+    them. Patches are matched by kind and name only, so one that a label selector or a namespace
+    keeps from this object is listed too.
     """
 
     kind: str
@@ -145,7 +146,8 @@ class KustomizeTree:
     def trace(self, manifest: Manifest) -> TracedObject | None:
         """Return the parts of local files that define and patch `manifest`, an object of the build.
 
-        The result is None unless exactly one local object fits its kind, name and namespace.
+        Local objects are matched by kind and name, and by namespace if several fit. The result is
+        None unless that leaves exactly one.
         """
         name = manifest.ref.name
         names = {name, CONTENT_HASH.sub("", name) if manifest.kind == "ConfigMap" else name}

@@ -43,7 +43,11 @@ class Loaded(Struct):
     problems: list[Problem] = []
     """These inputs are broken or unreadable."""
     skipped: list[Problem] = []
-    """Templates and patches in a folder are skipped, since another tool has yet to render them."""
+    """These say what was passed over, though it is not broken.
+
+    That is a template found in a folder, or a part of a release that was not read, such as the
+    values in a Secret.
+    """
     unrendered: list[Problem] = []
     """These releases were not rendered, or only in part, most often for want of --fetch."""
     secrets: list[Manifest] | None = None
@@ -63,7 +67,7 @@ def load(
 ) -> Loaded:
     """Read `stdin` and the plain files in `inputs`, and return the manifests and what failed.
 
-    Secrets are left out, unless `secrets` is true: they are then in the result's `secrets` list.
+    Secrets and CRDs are left out. If `secrets` is true, the Secrets are in the result's `secrets`.
     `ahead(path)` saves time by returning a file's objects if another process has already parsed it,
     and otherwise None. It is not called if `secrets` is true.
     """

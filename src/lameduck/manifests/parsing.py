@@ -79,8 +79,9 @@ def parse(text: str) -> Data:
 def parse_with_items(text: str) -> tuple[Data, ItemSpans]:
     """Parse a YAML or JSON document, and return its data and a dict of its items' text offsets.
 
-    The items are those of a Kubernetes `kind: List`. The dict is empty for any other document, and
-    for a List that uses YAML anchors.
+    The items are the mappings in a list that is the document itself or is under a top-level key,
+    such as the `items` of a `kind: List`. The dict is empty if the document uses YAML anchors.
+    Raise `ParseError` if the text is invalid or over a limit.
     """
     try:
         return _DataBuilder(text).build()

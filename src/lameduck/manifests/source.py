@@ -47,7 +47,10 @@ class Source(Struct, frozen=True, eq=False, dict=True):
     """A source is one input: a file, standard input, a renderer's output, or live objects."""
 
     name: str
-    """The name is the file as the user gave it, or the chart or kustomization that was rendered."""
+    """What messages call the input: a file's path, a chart, a kustomization or `<stdin>`.
+
+    For a chart that is remote or an archive, it is the file that declares the release, if any does.
+    """
     text: str
     origin: Origin = Origin.FILE
     has_bom: bool = False

@@ -5,8 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from lameduck.manifests.commands import output_of
+from lameduck.manifests.releases import chart_contents
 from lameduck.manifests.releases.charts import ChartReference, oci_chart
-from lameduck.manifests.releases.repositories import Repositories
+from lameduck.manifests.releases.release import NotRenderedError, Release
+from lameduck.manifests.releases.repositories import Downloads, Repositories
+from lameduck.model.errors import LameduckError
 from tests.support.charts import chart, loaded_from, messages, sleeps
 from tests.support.cli import in_process
 from tests.support.manifests import deployment, obj, write
@@ -259,3 +263,54 @@ def test_the_revision_of_another_repository(tmp_path, monkeypatch, ref, revision
     loaded = loaded_from(tmp_path, {"a.yaml": [source, kustomization("web")]})
     expected = ([f"/{revision} 1"], 0) if revision else ([], 1)
     assert (sleeps(loaded), len(loaded.unrendered)) == expected
+
+
+def test_a_file_of_a_kustomization_that_is_not_utf_8_stops_no_release(tmp_path):
+    generator = "configMapGenerator: [{name: old, files: [old.yaml]}]"
+    files = {
+        **chart("charts/web"),
+        "apps/kustomization.yaml": f"resources: [shop.yaml]\n{generator}\n",
+        "apps/shop.yaml": helm_release(),
+    }
+    need_programs("helm", "kustomize")
+    (tmp_path / "apps").mkdir()
+    (tmp_path / "apps/old.yaml").write_bytes(b"name: caf\xe9\n")
+    loaded = loaded_from(tmp_path, files)
+    assert not loaded.problems
+    assert [each.release.name for each in loaded.manifests if each.release] == ["shop"]
+
+
+@pytest.mark.parametrize("config", ["main/.git/config", "main/.git/worktrees/w/config"])
+def test_a_worktree_or_a_submodule_is_not_taken_for_another_repository(tmp_path, config):
+    git = tmp_path / "main/.git/worktrees/w"
+    git.mkdir(parents=True)
+    if "worktrees" not in config:
+        (git / "commondir").write_text("../..\n")
+    (tmp_path / config).write_text("[remote]\n\turl = https://git.invalid/us/shop.git\n")
+    top = tmp_path / "w"
+    (top / "deploy").mkdir(parents=True)
+    (top / ".git").write_text("gitdir: ../main/.git/worktrees/w\n")
+    repositories = Repositories([top], Downloads(is_allowed=False))
+    own = repositories.root_of("https://git.invalid/us/shop", "", "deploy", top / "app.yaml")
+    assert own.resolve() == top.resolve()
+    with pytest.raises(NotRenderedError, match="another repository"):
+        repositories.root_of("https://git.invalid/them/cart", "", "deploy", top / "app.yaml")
+
+
+def test_only_the_flags_that_set_values_are_among_a_releases_values(tmp_path):
+    flags = (
+        "--set=a.b=1",
+        "--set-string=c=2",
+        "--api-versions=x.io/v1",
+        "--skip-schema-validation",
+    )
+    values = chart_contents.values_of(Release(tmp_path, set_flags=flags))
+    assert values == {"a": {"b": "1"}, "c": "2"}
+
+
+def test_a_program_that_cannot_be_started_is_a_plain_error(tmp_path):
+    program = tmp_path / "helm"
+    program.write_bytes(b"\0")
+    program.chmod(0o700)
+    with pytest.raises(LameduckError, match="template` failed: "):
+        output_of([str(program), "template"])

@@ -39,7 +39,7 @@ def values_of(release: Release) -> Any:
             values = merged(values, parse(text) or {})
         except ParseError:
             raise LameduckError("the values are not valid YAML") from None
-    for flag in release.set_flags:
+    for flag in (each for each in release.set_flags if each.startswith("--set")):
         for pair in re.split(r"(?<!\\),", flag.partition("=")[2]):
             path, _, value = pair.partition("=")
             layer: Any = None if value == "null" else value

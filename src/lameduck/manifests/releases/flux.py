@@ -4,6 +4,7 @@ https://fluxcd.io/flux/components/helm/helmreleases/
 https://fluxcd.io/flux/components/kustomize/kustomizations/
 """
 
+import contextlib
 import hashlib
 import re
 from functools import lru_cache
@@ -219,8 +220,12 @@ def as_written(manifest: Manifest) -> Manifest:
 def _files_built_into(source: Source) -> list[Source]:
     build = source.build
     files = files_used_by([*resources_of(build), *build.components]) if build else ()
-    yaml_files = sorted(each for each in files if each.suffix in (".yaml", ".yml"))
-    return [Source(shown(file).as_posix(), read_text(file)) for file in yaml_files]
+    sources = []
+    for file in sorted(each for each in files if each.suffix in (".yaml", ".yml")):
+        # kustomize takes files that are not UTF-8, and the build has already succeeded.
+        with contextlib.suppress(LameduckError, OSError):
+            sources.append(Source(shown(file).as_posix(), read_text(file)))
+    return sources
 
 
 def _inline(values: Field, written: Manifest) -> Values:

@@ -66,7 +66,8 @@ def expand(
 
     `read_file` returns a file's text for helmfile's `readFile` and `isFile`, and raises
     `LameduckError` if there is no such file. Without it, those functions fail. Raise
-    `NotRenderedError` if a template cannot be expanded.
+    `NotRenderedError` if Helm cannot expand a template, and `LameduckError` if Helm, or a file that
+    `readFile` needs, is missing.
     """
     if not any("{{" in text for text, _ in templates):
         return [text for text, _ in templates]

@@ -95,7 +95,8 @@ class Repositories:
     def files(self, folder: Path, name: str, base: Path) -> list[Path]:
         """Return the files that a path or a glob names, taking it as relative to `base`.
 
-        Raise `NotRenderedError` if it names something outside the repository that holds `folder`.
+        The list is empty if there is no such file. Raise `NotRenderedError` if what it names exists
+        outside the repository that holds `folder`.
         """
         parts = Path(name).parts
         fixed = list(takewhile(lambda part: not is_glob(part), parts))
@@ -111,8 +112,9 @@ class Repositories:
 
         `declared_in` is the file that refers to the repository, and `path` is the folder or glob
         that it wants there. The checkout that holds that file is used, whatever the `revision`, if
-        `url` is empty or is one of its remotes. `MissingPathError` is then raised if it lacks
-        `path`. A checkout with no remotes is also used if it has `path`.
+        `url` is empty or ends in the same name as one of its remotes, on any host and with any
+        owner. `MissingPathError` is then raised if it lacks `path`. Local files with no remotes, or
+        outside Git, are used for any `url` if they have `path`.
 
         Otherwise `revision` is downloaded, or `NotRenderedError` is raised if the user did not give
         `--fetch`.
@@ -151,9 +153,14 @@ class Repositories:
 
 
 def _remote_names(checkout: Path) -> set[str]:
-    config = checkout / ".git/config"
-    text = config.read_text("utf-8", "replace") if config.is_file() else ""
-    urls = re.findall(r"(?m)^[ \t]*url\s*=\s*(\S+)", text)
+    def text_of(file: Path) -> str:
+        return file.read_text("utf-8", "replace").strip() if file.is_file() else ""
+
+    # In a submodule or a worktree, `.git` is a file that names the real folder. That of a worktree
+    # names in turn the folder that has the config.
+    git = checkout / (text_of(checkout / ".git").removeprefix("gitdir: ") or ".git")
+    config = git / text_of(git / "commondir") / "config"
+    urls = re.findall(r"(?m)^[ \t]*url\s*=\s*(\S+)", text_of(config))
     return {_name_of(url) for url in urls if _NETWORK_URL.match(url)}
 
 

@@ -49,7 +49,8 @@ def assumed_releases(chart: Path, options: HelmOptions) -> Iterator[Release]:
     the chart renders Argo CD or Flux objects, a values file with any other suffix does too, since
     those are often named for clusters. Files named as secrets, examples or tests are skipped, and
     all files are skipped if `options.finds_releases` is false. A release with the chart's default
-    values comes last, unless one of the files is for production.
+    values comes last, unless a file is named for production alone, as `values-prod.yaml` is and
+    `values-prod-eu.yaml` is not.
     """
     default = default_release(chart, options)
     globs = _VALUES_FILES if options.finds_releases else ()

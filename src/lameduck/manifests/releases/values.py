@@ -68,7 +68,11 @@ def as_json(data: object) -> str:
 
 
 def read_text(file: Path) -> str:
-    """Return the text of a values file or a helmfile, or raise a `LameduckError` that names it."""
+    """Return the text of a values file or a helmfile.
+
+    Raise a `LameduckError` that names the file if it is missing, too large or not UTF-8, and
+    `OSError` if it cannot be opened.
+    """
     if not file.is_file():
         raise LameduckError(f"there is no file {file.as_posix()}")
     try:
@@ -79,7 +83,7 @@ def read_text(file: Path) -> str:
 
 
 def values_file(file: Path) -> Values:
-    """Read a Helm values file, and return its text and path, or raise `LameduckError`."""
+    """Read a Helm values file, and return its text and path. It raises as `read_text` does."""
     return Values(read_text(file), file)
 
 
