@@ -41,9 +41,9 @@ class ContainerRun(Struct, frozen=True, gc=False):
 
 
 def run_of(status: ContainerStatus) -> ContainerRun:
-    """Return whether a container is running, and its restart count when it last exited.
+    """Return whether a container is running, and the restart count of its latest run that ended.
 
-    The count is -1 if the container has never exited.
+    The count is -1 if no run has ended.
     """
     state, count = status.state, status.restart_count
     if state.running and not state.terminated:

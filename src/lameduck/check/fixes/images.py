@@ -24,8 +24,8 @@ _MOST_ROUNDS = 8
 class ImageFixer(Struct):
     """Fixes Dockerfiles and their scripts in memory, and undoes any edit that fails a new check.
 
-    `drafts` holds the edited files, and `results` starts as what `runner` found in `manifests`.
-    After `run`, `runner` and `results` are replaced with ones that take the edits into account.
+    Give it the `results` that `runner` found in `manifests`. `run` then puts the edited files in
+    `drafts`, and replaces `runner` and `results` with ones that take the edits into account.
     """
 
     images: RepositoryImages

@@ -100,7 +100,8 @@ def causes_of(symptom: Rule | str | None, relation: Relation) -> set[str]:
 def certain_cause_of(symptom: Finding, findings: Sequence[Finding]) -> Finding | None:
     """Return the error among one stop's `findings` that explains `symptom`, or None if none does.
 
-    Its cure is the one to give, since that of the symptom is for when the cause is not known.
+    The error must be in the symptom's container. Callers show the error's cure in place of the
+    symptom's, which is only general advice.
     """
     rules = causes_of(symptom.rule, Relation.EXPLAINS)
     errors = (each for each in findings if each.severity is Severity.ERROR)

@@ -38,9 +38,9 @@ class DrainProgress:
     def report(self, event: Progress) -> None:
         """Log one event of the drain, and redraw the list of the pods that are waiting.
 
-        Nothing is logged for a pod that the drain leaves alone, that needs a flag such as --force,
-        or that a dry run would remove. On a terminal, a waiting pod is logged only if its eviction
-        is blocked, as by a PodDisruptionBudget, or is put off because the pod is busy with a job.
+        Only what happens to a pod that the drain really removes is logged. On a terminal, the list
+        shows the ordinary waits, so a wait is logged only if a PodDisruptionBudget, a job or the
+        like blocks it.
         """
         if isinstance(event, Notice):
             self._log(event.text)
