@@ -6,6 +6,7 @@ import contextlib
 import pytest
 
 from lameduck.controller.handover import Handover
+from lameduck.controller.replaced import scale_down_replaced
 from lameduck.controller.settings import HandoverSettings
 from lameduck.guards.settings import Replica
 from lameduck.kube.client import Client
@@ -53,9 +54,9 @@ def test_turning_persistence_on_keeps_the_old_pods_until_a_new_one_is_ready(
 
     async def take_over(client):
         old = ObjectRef("Deployment", cluster.namespace, "lameduck")
-        settings = HandoverSettings("app=new", replaces=old)
+        settings = HandoverSettings("app=new")
         handover = Handover(client, Replica(cluster.namespace, "new"), settings, None, None, print)
-        running = asyncio.create_task(handover.run())
+        running = asyncio.gather(handover.run(), scale_down_replaced(client, old, handover))
         await asyncio.sleep(0.5)
         assert not is_scaled_down()
         handover.begin_copying()

@@ -7,7 +7,7 @@ its own, and the fields in which those numbers appear show what each candidate r
 import contextlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from enum import Enum
+from enum import Enum, auto
 from pathlib import Path
 from typing import Any
 
@@ -42,14 +42,21 @@ class ValueShape(Enum):
     """What a chart's value holds: a scalar, a list, a preStop hook or a whole `lifecycle`.
 
     To learn which field a Helm value sets, lameduck puts a unique number in it and looks for that
-    in the rendered output. Each member's tuple says where the number goes: `HOOK` is tried as
-    `{sleep: {seconds: NUMBER}}`.
+    in the rendered output. For example, `HOOK` is tried as `{sleep: {seconds: NUMBER}}`.
     """
 
-    SCALAR = ()
-    LIST = (0,)
-    HOOK = ("sleep", "seconds")
-    LIFECYCLE = ("preStop", "sleep", "seconds")
+    SCALAR = auto()
+    LIST = auto()
+    HOOK = auto()
+    LIFECYCLE = auto()
+
+
+_KEYS_TO_THE_NUMBER: dict[ValueShape, tuple[str, ...]] = {
+    ValueShape.SCALAR: (),
+    ValueShape.LIST: (),
+    ValueShape.HOOK: ("sleep", "seconds"),
+    ValueShape.LIFECYCLE: ("preStop", "sleep", "seconds"),
+}
 
 
 class ChartValue(Struct, frozen=True):
@@ -153,7 +160,7 @@ def _probe(
         if (shape := candidates[path]) is ValueShape.LIST:
             settings[path] = [marker]
         else:
-            settings[*path, *shape.value] = int(marker)
+            settings[*path, *_KEYS_TO_THE_NUMBER[shape]] = int(marker)
     rendered = manifests_of(render_release(release.with_values(as_values_file(settings))))[0]
     originals = {each.ref: each for each in manifests}
     found: dict[tuple[ValuePath, bool], list[ObjectField]] = {}
@@ -164,9 +171,9 @@ def _probe(
             text = " ".join(value) if isinstance(value, list) else str(value)
             for marker in markers.keys() & set(re.findall(r"\b\d{5}\b", text)):
                 shape = candidates[markers[marker]]
-                below = () if shape is ValueShape.LIST else shape.value
+                below = _KEYS_TO_THE_NUMBER[shape]
                 start = len(field) - len(below)
-                is_sleep = field[-2:] == ValueShape.HOOK.value or f"sleep {marker}" in text
+                is_sleep = field[-2:] == ("sleep", "seconds") or f"sleep {marker}" in text
                 if shape is ValueShape.SCALAR and "preStop" in field and is_sleep:
                     hook = field[: field.index("preStop") + 1]
                     found.setdefault((markers[marker], True), []).append((old, hook))

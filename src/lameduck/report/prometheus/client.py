@@ -124,12 +124,15 @@ class PrometheusClient:
                     else:
                         self.warnings[f"Some stops were not measured: {error.message}."] = None
 
+        failure = None
         try:
             async with asyncio.TaskGroup() as group:
                 for _ in range(_AT_ONCE):
                     group.create_task(work())
         except* LameduckError as errors:
-            raise errors.exceptions[0] from None
+            failure = errors.exceptions[0]
+        if failure:
+            raise failure  # Inside `except*`, Python before 3.11.4 would wrap it in a group.
         if waiting:
             self.warnings[
                 "Some stops were not measured, since reading them would ask too much of "
