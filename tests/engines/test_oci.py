@@ -82,6 +82,12 @@ def test_a_container_on_this_kernel_is_sampled_through_proc(port):
     assert (container.exit.code, container.log()) == (3, ["up"])
 
 
+def test_a_python_with_no_pidfds_samples_through_the_engine(port, monkeypatch):
+    monkeypatch.delattr("os.pidfd_open", raising=False)
+    container, snapshot = run_and_stop(port, "/proc")
+    assert (snapshot.processes[0].argv, container.exit.code) == (("app", "--serve"), 3)
+
+
 def test_a_container_in_a_virtual_machine_is_sampled_through_the_engine(port):
     container, snapshot = run_and_stop(port, "0123456789abcdef")
     assert [each.argv for each in snapshot.processes] == [("app", "--serve"), ("worker",)]

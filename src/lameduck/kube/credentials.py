@@ -160,7 +160,8 @@ def _tls_context(server: ClusterConfig, certificate: str, key: str) -> ssl.SSLCo
 def load_chain(context: ssl.SSLContext, certificate: str, key: str) -> None:
     """Load a certificate and its private key, each given as PEM text, into a TLS context.
 
-    On Linux they never touch a disk. Elsewhere they pass through a temporary file.
+    They never touch a disk if this Python has `os.memfd_create`, as most builds for Linux do.
+    Otherwise they pass through a temporary file that only the user can read.
     """
     both = f"{certificate}\n{key}\n".encode()
     if hasattr(os, "memfd_create"):

@@ -159,7 +159,8 @@ class EngineContainer(RunningContainer):
 
     def _watch_until_exit(self, pid: int) -> Exit:
         with contextlib.closing(ProcessTree(Listeners(network_of=pid), pid)) as tree:
-            if is_visible(pid, self._id):
+            # conda's builds of Python lack pidfd_open.
+            if hasattr(os, "pidfd_open") and is_visible(pid, self._id):
                 # This fails if the process has already gone, or if the kernel has no pidfds.
                 with contextlib.suppress(OSError):
                     self._sample_proc_until_death(tree, pid)

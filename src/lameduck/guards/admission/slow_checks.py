@@ -42,7 +42,8 @@ class SlowChecks:
             self._running.release()  # No thread could be started.
             raise
         call.add_done_callback(self._on_end)
-        return await asyncio.shield(call)
+        await asyncio.wait([call])  # From Python 3.14, `asyncio.shield` would log its error.
+        return call.result()
 
     def _on_end(self, call: asyncio.Future[Any]) -> None:
         self._running.release()

@@ -212,12 +212,14 @@ class NamespaceReader:
             return [_Listed.of(query.resource, e) for e in await self._client.cached(query, Raw)]
         return []
 
-    def _shared(self, key: Hashable, read: Callable[[], Awaitable[T]]) -> Awaitable[T]:
+    async def _shared(self, key: Hashable, read: Callable[[], Awaitable[T]]) -> T:
         """Call `read`, unless a read with this key is under way, and return its result."""
         if key not in self._reading:
             self._reading[key] = asyncio.ensure_future(read())
             self._reading[key].add_done_callback(partial(self._on_read, key))
-        return asyncio.shield(self._reading[key])
+        reading: asyncio.Future[T] = self._reading[key]
+        await asyncio.wait([reading])  # A caller that gives up leaves it running for the others.
+        return reading.result()
 
     def _on_read(self, key: Hashable, read: asyncio.Future[Any]) -> None:
         del self._reading[key]
