@@ -139,9 +139,14 @@ def _add_pod_event(pods: dict[str, PodHistory], event: dict, found: dict, at: fl
 def _call(verb: str, event: dict) -> ApiCall:
     at, code = _time(event["requestReceivedTimestamp"]), event.get("responseStatus", {}).get("code")
     ended_at = _time(event["stageTimestamp"]) if code else at + _WEBHOOK_TIMEOUT
+    user = event["user"].get("username", "nobody")
     notes = event.get("annotations", {}).items()
-    failed = next((webhook for key, webhook in notes if key.startswith("failed-open.")), None)
-    return ApiCall(verb, event["user"].get("username", "nobody"), at, ended_at, code, failed)
+    failed = sorted(webhook for key, webhook in notes if key.startswith("failed-open."))
+    # The chart has three entries for such a delete, and an answer to any of them is enough.
+    labels = (event.get("responseObject") or {}).get("metadata", {}).get("labels", {})
+    is_at_work = labels.get("lameduck/state") in ("busy", "held", "unknown")
+    entries = 3 if verb == "delete" and user.endswith("set-controller") and is_at_work else 1
+    return ApiCall(verb, user, at, ended_at, code, failed[-1] if len(failed) >= entries else None)
 
 
 def _update(history: PodHistory, pod: dict) -> None:

@@ -16,6 +16,7 @@ _CONNTRACK_KEEPS = 130
 _LONGEST_GAP = 200
 """After repeated failures, client-go waits up to a minute before each try to watch or list."""
 _KUBE_PROXY = ("kube-proxy", "10.77.0.11")
+_WAS_CLOSED = ("server closed idle connection", "EOF", "reset by peer", "broken pipe")
 _NOT_HELD = ("killed-at-deadline", "A job may have been cut")
 _WATCH_WAS_DOWN = ("while the watch was interrupted", "the container's end was not seen")
 
@@ -26,6 +27,7 @@ class Cause(StrEnum):
     NODE_CONTROLLER = "the node controller took every node for lost after the API server was killed"
     CONNTRACK = "conntrack still had an earlier, lost connection from the same port"
     DEAD_REPLICA = "the API server called the replica that was just killed, and failed open"
+    CLOSED_CONNECTION = "the API server reused a connection just as a stopping replica closed it"
     SHUTDOWN = "the kubelet stopped the pod for a node's shutdown, which no webhook is asked about"
     RECORDER = "the pod left the API before the recorder's watch was back"
 
@@ -151,6 +153,12 @@ def _why_not_judged(evidence: Evidence, call: ApiCall | None) -> tuple[str, Caus
     for kill in evidence.actions.replica_kills:
         if kill.start <= call.ended_at and call.at <= kill.end:
             return f"{facts}; {kill.what} was killed at {clock(kill.start)}", Cause.DEAD_REPLICA
+    for pod in evidence.api.pods.values():
+        # A replica closes its connections after its 5 s preStop sleep, and before it exits.
+        is_replica = pod.app == "lameduck" and pod.deleted_at and pod.exited_at
+        is_closing = is_replica and pod.deleted_at + 5 <= call.ended_at <= pod.exited_at + 1
+        if is_closing and error.endswith(_WAS_CLOSED):
+            return f"{facts}; {pod.name} exited at {clock(pod.exited_at)}", Cause.CLOSED_CONNECTION
     return facts, None
 
 

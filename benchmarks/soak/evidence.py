@@ -66,7 +66,7 @@ class ApiCall:
     code: int | None
     """The status of the answer, or None if the API server was killed before it answered."""
     failed_webhook: str | None = None
-    """The webhook that the API server could not call and went on without, if there was one."""
+    """The webhook that the API server went on without, or None if a replica answered."""
 
     def __str__(self) -> str:
         return f"the {self.verb} by {self.user.rpartition(':')[2]} at {clock(self.at)}"

@@ -117,6 +117,19 @@ def test_a_cut_job_and_its_record_need_a_removal_that_no_guard_was_asked_about(
 
 
 @pytest.mark.parametrize(
+    ("error", "deleted_at", "cause"),
+    [("EOF", 103, Cause.CLOSED_CONNECTION), ("EOF", 108, None), ("connection refused", 103, None)],
+)
+def test_a_stopping_replica_is_blamed_only_for_a_connection_that_it_closed(
+    error, deleted_at, cause
+):
+    replica = pod("c", app="lameduck", deleted_at=deleted_at)
+    evidence = soak(pod(removals=[FAILED_OPEN]), replica, cut="a")
+    evidence.api.webhook_errors.append((110.25, "delete.hold.lameduck", error))
+    assert [each.cause for each in causes.cut_jobs(evidence)] == [cause]
+
+
+@pytest.mark.parametrize(
     ("pods", "complaint"),
     [
         ([pod("c")], "no step had asked"),

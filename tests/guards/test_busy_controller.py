@@ -9,6 +9,7 @@ import pytest
 
 from tests.support.busy_guard import GuardedNamespace, eventually
 from tests.support.jobs import pods_of
+from tests.support.ports import free_port
 
 HOLD = "lameduck/hold"
 RELEASED_METADATA = json.loads(Path(__file__).with_name("holds-0.1.0.json").read_text())
@@ -26,6 +27,27 @@ def test_a_restart_keeps_a_hold_and_a_dead_controller_blocks_nothing(guarded):
     assert guarded.delete(held).returncode
     assert pods_of(cluster, "held")[held]["annotations"][HOLD] == before
     assert "guard holds it" in cluster.lameduck("why", "pod/held").said
+
+
+@pytest.mark.stacks
+def test_a_scale_in_is_held_though_two_of_its_three_calls_reach_no_replica(guarded):
+    cluster, (pod,), (other,) = (
+        guarded.install().cluster,
+        guarded.run("web", 1),
+        guarded.run("other"),
+    )
+    eventually(lambda: guarded.labelled("web", "busy"))
+    dead = [
+        {"op": "replace", "path": f"/webhooks/{n}/clientConfig/service/port", "value": free_port()}
+        for n in (0, 2)
+    ]
+    cluster.kubectl("patch", guarded.configuration, "--type=json", f"-p={json.dumps(dead)}")
+    # A person's delete has only the first entry, so this shows that the patch is in force.
+    eventually(lambda: not guarded.delete(other, "--dry-run=server").stderr)
+    cluster.kubectl("scale", "deploy/web", "--replicas=0")
+    eventually(lambda: guarded.labelled("web", "held") == {pod})
+    guarded.programs[pod].finish_job()
+    eventually(lambda: not guarded.running("web"))
 
 
 def store_as_released(cluster, pod, name):

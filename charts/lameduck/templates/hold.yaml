@@ -5,8 +5,15 @@ kind: ValidatingWebhookConfiguration
 metadata:
   name: {{ include "lameduck.webhookName" . | quote }}
   labels: {{- include "lameduck.objectLabels" . | nindent 4 }}
+{{- /*
+The API server calls each entry once, and any refusal wins. The entries share a pool of connections,
+so with three of them, a replica that has just died is seldom the only one that is called. Only an
+owner's delete is repeated: it is retried often, and a repeated eviction would look like a drain.
+*/}}
+{{- $hasConditions := semverCompare ">=1.28-0" .Capabilities.KubeVersion.Version }}
+{{- $repeats := and $hasConditions (gt (int .Values.replicas) 1) | ternary (list "delete-2" "delete-3") list }}
 webhooks:
-{{- range list "delete" "eviction" }}
+{{- range concat (list "delete" "eviction") $repeats }}
   - name: {{ . }}.hold.lameduck
     admissionReviewVersions: [v1]
     failurePolicy: Ignore
@@ -33,7 +40,18 @@ webhooks:
       - {operations: [DELETE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
     objectSelector:
       matchLabels: {lameduck/busy-guard: enabled}
-    {{- if semverCompare ">=1.28-0" $.Capabilities.KubeVersion.Version }}
+    {{- if has . $repeats }}
+      matchExpressions:
+        - {key: lameduck/state, operator: In, values: [busy, held, unknown]}
+    matchConditions:
+      - name: not-stopping
+        expression: "!has(oldObject.metadata.deletionTimestamp)"
+      - name: is-its-owner
+        expression: >-
+          request.userInfo.username in [
+            'system:serviceaccount:kube-system:replicaset-controller',
+            'system:serviceaccount:kube-system:statefulset-controller']
+    {{- else if $hasConditions }}
     # The controller decides. These spare the kubelet and the others even the call.
     matchConditions:
       - name: not-stopping

@@ -12,12 +12,14 @@ from lameduck.guards.busy.review import Removal
 from lameduck.guards.context import CachedNode
 from lameduck.kube.hold import RemovalKind
 from lameduck.kube.objects import PodDisruptionBudget, PodSet
+from lameduck.model.annotations import STATE
 from lameduck.workload.pdb import allows_eviction
 from tests.guards.simulation.scheduler import EPOCH, sleep
 from tests.guards.simulation.workers import ANNOTATIONS, SimulatedWorker
 
 NAMESPACE, NODES = "jobs", ("n1", "n2")
 _SELECTOR = {"matchLabels": {"app": "web"}}
+_REPEATED_FOR = ("busy", "held", "unknown")
 _READY = {"type": "Ready", "status": "True"}
 
 
@@ -135,13 +137,11 @@ class SimulatedCluster:
             if version not in (None, meta.resource_version):
                 return False
             seen = "" if is_eviction else meta.resource_version
-            answer = await self._admit(
-                Removal(
-                    kind, NAMESPACE, meta.name, user, meta.uid if names_uid else "", seen, **options
-                )
-            )
+            uid = meta.uid if names_uid else ""
+            removal = Removal(kind, NAMESPACE, meta.name, user, uid, seen, **options)
+            is_repeated = kind is RemovalKind.OWNER and meta.labels.get(STATE) in _REPEATED_FOR
+            answer = await (self._admit_three_times if is_repeated else self._admit)(pod, removal)
             if answer and answer.refusal:
-                pod.refusals.append((self.scheduler.now, meta, answer))
                 return False
             # The API server admits a delete again if the pod was written to meanwhile.
             if pod.removed_at is None and (is_eviction or pod.stored.metadata is meta):
@@ -151,9 +151,25 @@ class SimulatedCluster:
                 self._stop(pod)
         return True
 
-    async def _admit(self, removal):
-        serving = [each for each in self.replicas if each.is_serving]
-        return await self.dice.choice(serving).admit(removal) if serving else None
+    async def _admit(self, pod, removal):
+        meta, serving = pod.stored.metadata, [each for each in self.replicas if each.is_serving]
+        answer = await self.dice.choice(serving).admit(removal) if serving else None
+        if answer and answer.refusal:
+            pod.refusals.append((self.scheduler.now, meta, answer))
+        return answer
+
+    async def _admit_three_times(self, pod, removal):
+        """The API server calls the chart's three entries at once, and any refusal wins."""
+        answers = []
+
+        async def call():
+            answers.append(await self._admit(pod, removal))
+
+        for _ in range(3):
+            self.scheduler.start(call())
+        while len(answers) < 3:
+            await sleep(0.05)
+        return max(filter(None, answers), key=lambda each: bool(each.refusal), default=None)
 
     def _stop(self, pod):
         pod.removed_at = self.scheduler.now

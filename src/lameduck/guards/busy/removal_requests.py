@@ -77,7 +77,12 @@ def request_for(
     """
     now = context.now()
     if removal.kind is RemovalKind.OWNER:
-        return _owners_request(pod, owner, now)
+        request, hold = _owners_request(pod, owner, now), hold_on(pod.metadata)
+        stored = hold.requests.get(RemovalKind.OWNER) if hold else None
+        if stored and removal.resource_version != pod.metadata.resource_version:
+            # Another call for the same delete has stored it, and the owner may have changed since.
+            return replace(request, owner_generation=stored.owner_generation)
+        return request
     if removal.kind is RemovalKind.DELETE:
         may_move_on = callers.may_delete_another(
             removal.user, pod, sets_propagation=removal.sets_propagation
