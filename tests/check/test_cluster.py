@@ -31,6 +31,9 @@ def test_its_commands_mend_what_it_finds(control_plane, tmp_path):
     assert found["budget-blocks-eviction"]["file"] is None
     assert faults(control_plane, "-l", "app=web").keys() == found.keys()
     assert faults(control_plane, "-l", "app=other") == {}
+    one = control_plane.lameduck("check", "--cluster", "--format=json", "-l", "app=other").json
+    assert (one["workloads"], one["containers"]) == (1, 1)
+    assert sum(each["containers"] for each in one["unknown_programs"]) <= 1
     shown = control_plane.lameduck("check", "--cluster", "--notes", *consent)
     assert (shown.status, SECRET in shown.said, "kubectl patch" in shown.said) == (1, False, True)
     reader = control_plane.reader(tmp_path, "deployments")

@@ -3,6 +3,7 @@
 import math
 
 import pytest
+from msgspec.structs import replace
 
 from lameduck.drain.options import DrainOptions
 from lameduck.drain.plan.forecast import Move, Replicas, Simulation
@@ -10,6 +11,7 @@ from lameduck.drain.plan.obstacles import NodeFacts, ObstacleFinder
 from lameduck.drain.plan.scheduler import SchedulerModel
 from lameduck.drain.pods import thousandths
 from lameduck.kube.owners import workload_of
+from lameduck.model.annotations import RELEASE, STATE
 from tests.drain.objects import node, pdb, pod, requesting
 from tests.support.drains import REQUIRED
 
@@ -131,3 +133,19 @@ def test_the_plan_warns_of_a_drain_that_would_outlast_its_timeout(timeout, warni
     found = finder.find(NodeFacts(node("a"), [], [], [], [], {}))
     message = "Its drain would take about 14s, which is longer than the timeout."
     assert [(each.message, each.blocks) for each in found] == [(message, False)] * warnings
+
+
+@pytest.mark.parametrize(
+    ("state", "annotations", "gap", "expected"),
+    [
+        ("busy", {}, None, 1),
+        ("idle", {}, None, 0),
+        ("busy", {RELEASE: "true"}, None, 0),
+        ("busy", {}, "the busy-pods guard is in a dry run", 0),
+    ],
+)
+def test_only_pods_that_the_guard_would_hold_count_as_busy(state, annotations, gap, expected):
+    worker = pod("worker-1")
+    meta = replace(worker.metadata, labels={STATE: state}, annotations=annotations)
+    move = Move(pod=replace(worker, metadata=meta), start_takes=10, stop_takes=3)
+    assert NodeFacts(node("a"), [], [move], [], [], {worker.uid: gap}).busy_pods == expected

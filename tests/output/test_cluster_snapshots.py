@@ -1,5 +1,6 @@
 """What `watch`, `why` and `drain` print. Their results are built from their public JSON fields."""
 
+import re
 from collections import Counter
 from types import SimpleNamespace
 
@@ -174,6 +175,19 @@ def test_drain_plan(as_json, shown, snapshot):
     }
     render_plan(msgspec.convert(plan, DrainPlan), as_json=as_json)
     assert shown() == snapshot
+
+
+def test_each_estimate_says_that_it_leaves_out_the_wait_for_busy_pods(capsys):
+    def estimate(busy):
+        return {"estimate": {"likely_seconds": 11, "slowest_seconds": 122, "busy_pods": busy}}
+
+    empty = {"order": [], "skipped": [], "obstacles": [], "findings": []}
+    nodes = [{"node": f"n{busy}", **empty, **estimate(busy)} for busy in range(3)]
+    plan = msgspec.convert({"nodes": nodes, "unread": [], **estimate(3)}, DrainPlan)
+    render_plan(plan, as_json=False)
+    text = " ".join(capsys.readouterr().out.split())
+    caveats = re.findall(r"grace period\. That leaves out the wait for (\d) busy or held", text)
+    assert caveats == ["1", "2", "3"]
 
 
 @in_both_formats

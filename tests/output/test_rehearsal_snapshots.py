@@ -3,6 +3,7 @@
 import contextlib
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -92,6 +93,19 @@ def test_a_server_that_was_already_failing_is_not_said_to_keep_serving(shown):
 def test_the_first_line_gives_the_verdict_and_its_reason(result, begins, capsys):
     RehearsalPresentation("text", 0).report(RehearsalReport((result(),)))
     assert capsys.readouterr().out.startswith(begins)
+
+
+@pytest.mark.parametrize("form", ["text", "markdown"])
+def test_a_stop_with_no_work_does_not_approve_the_grace_period(form, capsys):
+    seen = clean().observation
+    no_port = [ContainerSnapshot(-4, seen.snapshots[0].processes, frozenset(), frozenset())]
+    plan = replace(seen.plan, traffic=None)
+    idle = diagnose(replace(seen, plan=plan, snapshots=no_port, traffic=None))
+    RehearsalPresentation(form, 0).report(RehearsalReport((idle,)))
+    text = " ".join(capsys.readouterr().out.replace("\\", "").split())
+    assert idle.verdict == "clean"
+    assert "will do" not in text
+    assert "with no port, give --submit to start a job, and --verify" in text
 
 
 def test_a_stop_that_could_not_be_judged_gets_no_sleep(capsys):

@@ -226,7 +226,9 @@ def left_unchanged(cluster):
 def test_nothing_is_done_without_a_confirmation_or_in_a_dry_run(control_plane):
     control_plane.start(workload(control_plane.pod("web"), 2))
     with left_unchanged(control_plane):
-        rehearse(control_plane).assert_refused("In context", "evict the pod web-", "give --yes")
+        rehearse(control_plane).assert_refused(
+            "In context", "evict the pod web-", "risk interrupting any job", "give --yes"
+        )
         for trigger in ("evict", "delete", "rollout", "scale-in"):
             run = rehearse(control_plane, f"--trigger={trigger}", "--dry-run", "--yes")
             assert (run.status, "Nothing was changed" in run.said) == (0, True)

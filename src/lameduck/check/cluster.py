@@ -56,7 +56,15 @@ async def check_cluster(
     if selected is None:
         return report
     timelines = [each for each in report.timelines if each.workload in selected]
-    return replace(report, workloads=len(selected), timelines=timelines)
+    # The rules ran on every workload, so the selected ones' containers are counted afresh.
+    own = replace(runner, only=selected, only_rules=()).run(snapshot.manifests).coverage
+    coverage = replace(
+        report.coverage,
+        containers=own.containers,
+        unknown_programs=own.unknown_programs,
+        unknown_code=own.unknown_code,
+    )
+    return replace(report, workloads=len(selected), timelines=timelines, coverage=coverage)
 
 
 def runner_for(request: CheckRequest, snapshot: ClusterSnapshot) -> RuleRunner:

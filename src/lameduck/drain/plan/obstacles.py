@@ -45,6 +45,24 @@ class NodeFacts(Struct, frozen=True):
     in to the guard, or if no fault was found.
     """
 
+    @property
+    def busy_pods(self) -> int:
+        """How many of the leaving pods the busy-pods guard holds, or would hold until idle."""
+        pods = (move.pod for move in self.moves if not self.why_not_held(move.pod))
+        return sum(
+            bool(held_by(pod.metadata)) or pod.metadata.labels.get(STATE) == StateLabel.BUSY
+            for pod in pods
+        )
+
+    def why_not_held(self, pod: DrainPod) -> str | None:
+        """Return why the busy-pods guard would not hold a pod that asks for it, or else None."""
+        state = pod.metadata.labels.get(STATE)
+        if is_released(pod.metadata) and state == StateLabel.BUSY:
+            return f"it has the annotation {RELEASE}"
+        if self.node.is_shutting_down and state in (StateLabel.BUSY, StateLabel.HELD):
+            return "nothing is held on a node that is shutting down"
+        return self.hold_gaps[pod.uid]
+
 
 class ObstacleFinder(Struct, frozen=True):
     """Finds what would block or delay a node's drain, or make it cause an outage.
@@ -192,22 +210,13 @@ class ObstacleFinder(Struct, frozen=True):
 
         Also report a pod that asks for this protection and would not get it.
         """
-        state = pod.metadata.labels.get(STATE)
-        gap = facts.hold_gaps[pod.uid]
-        if facts.node.is_shutting_down and state in (StateLabel.BUSY, StateLabel.HELD):
-            gap = "nothing is held on a node that is shutting down"
-        if is_released(pod.metadata) and state == StateLabel.BUSY:
-            gap = f"it has the annotation {RELEASE}"
-        if gap:
+        if gap := facts.why_not_held(pod):
             cure = "Fix that before you drain, or its job may be interrupted."
             return PlanObstacle([pod.key], not_held_since(gap), cure, blocks=False)
         if hold := held_by(pod.metadata):
             message = f"It is held {hold}."
-        elif state == StateLabel.BUSY:
-            message = (
-                "It is busy, so it would be held until it is idle. The time below does not include "
-                "that wait."
-            )
+        elif pod.metadata.labels.get(STATE) == StateLabel.BUSY:
+            message = "It is busy, so it would be held until it is idle."
         else:
             return None
         cure = with_code("To interrupt its job instead:", how_to_release(pod.metadata, self.target))

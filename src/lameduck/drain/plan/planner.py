@@ -102,7 +102,11 @@ class Planner:
         plans = [self._node_plan(each, finder, slowest) for each in pool.values()]
         estimate = None
         if all(each.estimate for each in plans):
-            estimate = _estimate(max(likely.node_ended.values()), max(slowest.node_ended.values()))
+            estimate = _estimate(
+                max(likely.node_ended.values()),
+                max(slowest.node_ended.values()),
+                sum(each.busy_pods for each in pool.values()),
+            )
         return result.DrainPlan(
             plans,
             list(dict.fromkeys(self._unread)),
@@ -267,7 +271,8 @@ class Planner:
         both = (finder.likely, slowest)
         estimate = None
         if all(name in each.node_ended for each in both) and not any(e.blocks for e in obstacles):
-            estimate = _estimate(*(each.node_ended[name] - each.node_began[name] for each in both))
+            usual, longest = (each.node_ended[name] - each.node_began[name] for each in both)
+            estimate = _estimate(usual, longest, facts.busy_pods)
         skipped = [each for each in facts.outcomes if each.fate is PodFate.SKIPPED]
         order = self._order(facts, finder.likely)
         return result.NodePlan(name, order, skipped, obstacles, facts.findings, estimate)
@@ -325,8 +330,8 @@ def _names_of(pod: DrainPod) -> tuple[str, str, str]:
     return pod.metadata.namespace, pod.metadata.name, str(pod.workload)
 
 
-def _estimate(likely: float, slowest: float) -> result.Estimate:
-    return result.Estimate(round(likely), round(max(likely, slowest)))
+def _estimate(likely: float, slowest: float, busy_pods: int) -> result.Estimate:
+    return result.Estimate(round(likely), round(max(likely, slowest)), busy_pods)
 
 
 def _rounded(seconds: float | None) -> int | None:

@@ -49,6 +49,8 @@ class Estimate(Struct, frozen=True):
     likely_seconds: int
     slowest_seconds: int
     """The time that the drain takes if every pod uses its whole grace period."""
+    busy_pods: int = 0
+    """How many pods the busy-pods guard holds or would hold. Neither time includes that wait."""
 
 
 class NodePlan(Struct, frozen=True):

@@ -77,6 +77,9 @@ def _print_estimate(page: Page, what: str, estimate: Estimate | None) -> None:
         likely, slowest = span(estimate.likely_seconds), span(estimate.slowest_seconds)
         worst = "even" if likely == slowest else f"or {slowest}"
         text = f"{what} would take about {likely}, {worst} if every pod uses its whole grace period"
+        if estimate.busy_pods:
+            pods = count(estimate.busy_pods, "busy or held pod")
+            text += f". That leaves out the wait for {pods} to become idle"
         page.wrapped(f"{text}.", style="bold")
     else:
         page.wrapped(f"{what} would not finish until the blockers are cured.", style="bold red")

@@ -309,12 +309,13 @@ def _advice_lines(result: RunResult, advice: Recommendation) -> Iterator[str]:
     elif sleep == 0 and plan.traffic and plan.traffic.routing_delay and not has_unjudged:
         yield "preStop sleep: none; the server keeps serving through the routing delay"
 
+    was_killed = any(each.stop and each.stop.killed for each in result.observation.containers)
     least = f"at least {advice.min_grace_seconds}s"
     if advice.min_grace_seconds > effective_grace(plan.pod.grace):
         guess = " (a guess: the stop was cut short)" if advice.grace_is_a_guess else ""
         yield f"grace period: {least}{guess}{more_grace}"
         flags.append(f"--grace {advice.grace_seconds}")
-    elif not any(each.stop and each.stop.killed for each in result.observation.containers):
+    elif result.loss_observed and not was_killed:
         present = seconds(plan.pod.grace)
         yield f"grace period: this stop needs {least}, so the present {present} will do"
 

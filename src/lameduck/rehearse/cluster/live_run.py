@@ -122,7 +122,8 @@ class LiveRun:
         if self._plan.jobs:
             steps.append("run your --submit and --verify commands")
         outage = ", with no replica ready meanwhile" if self._action.leaves_none_ready else ""
-        return [*steps, self._action.description + outage]
+        risk = "risk interrupting any job or request that is running in a pod that it stops"
+        return [*steps, self._action.description + outage, risk]
 
     async def dry_run(self) -> None:
         """Send the API calls that will change the cluster as server-side dry runs.

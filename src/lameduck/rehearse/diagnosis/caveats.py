@@ -220,7 +220,12 @@ def untested(observation: Observation, facts: StopFacts | None) -> Iterator[str]
         if facts and facts.before.listening:
             yield "Start-up itself: it was already listening. Try a shorter --stop-after."
     elif plan.traffic is None and plan.jobs is None:
-        yield "Loss of work: with no --url, only the signal, the time and the exit code are judged."
+        yield (
+            "Loss of work: with no --url and no job, only the signal, the time and the exit code "
+            "are judged. A stop with work to finish may need a longer grace period. For a server, "
+            "give --url. For a program with no port, give --submit to start a job, and --verify "
+            "to check that it was done."
+        )
     elif facts and plan.traffic and observation.traffic:
         yield from _untested_traffic(facts, plan.traffic, observation.traffic)
 
