@@ -4,6 +4,7 @@ import pytest
 
 from lameduck.report import losses
 from lameduck.report.prometheus import LossReport, LostRequests
+from tests.report.test_rehearsals import TRAFFIC, V1, in_cluster, save
 from tests.support import fixed_pods
 from tests.support.fleet import shutdown, spec, stop
 
@@ -117,6 +118,59 @@ def test_a_stop_that_prometheus_cannot_judge_shows_no_cure(fleet, costly, later)
     stops = stop("web", days_ago=6.99, hook="ok"), stop("web", revision=1, hook="ok")
     (row,) = report(fleet, costly, *zip(stops, (30, later), strict=True))["workloads"]
     assert "does not show yet whether its stops since then lose" in " ".join(row["evidence"])
+
+
+def four_failed(above_usual, confidence):
+    figures = {"estimate": 0, "low": 0, "high": 4, "failed": 4, "above_usual": above_usual}
+    return LostRequests(summary="4 requests failed.", confidence=confidence, stops=2, **figures)
+
+
+def row_after_a_change(fleet, costly, later):
+    fleet.deploy("web", SHORT, LONG, routed=True)
+    stops = stop("web", days_ago=6.99, hook="ok"), stop("web", revision=1, hook="ok")
+    (row,) = report(fleet, costly, *zip(stops, (30, later), strict=True))["workloads"]
+    return row
+
+
+@pytest.mark.parametrize(("above_usual", "status"), [(0, "sound"), (1, "unknown"), (4, "unknown")])
+def test_failures_since_a_change_are_stated_and_are_no_proof_if_above_the_usual(
+    fleet, costly, above_usual, status
+):
+    row = row_after_a_change(fleet, costly, four_failed(above_usual, "high"))
+    said = " ".join(row["evidence"])
+    assert row["status"] == status
+    assert "has changed, and 4 requests failed during 2 stops after that" in said
+    assert "shows no request lost" not in said
+    assert "no loss is seen" not in said
+
+
+def test_a_row_says_at_once_which_count_is_since_the_change(fleet, costly):
+    proof, count = row_after_a_change(fleet, costly, 0)["evidence"]
+    assert proof.endswith("no request lost since its grace period, hook, command or guard changed.")
+    assert "seen since. Counting the stops before the change too, it lost 30." in count
+
+
+def test_the_count_since_a_change_is_told_of_the_earlier_stops(fleet, costly, monkeypatch):
+    asked, count = [], losses.count_lost_requests
+
+    async def spy(settings, workloads, period):
+        asked.extend(workloads)
+        return await count(settings, workloads, period)
+
+    monkeypatch.setattr(losses, "count_lost_requests", spy)
+    row_after_a_change(fleet, costly, 0)
+    whole, since = asked
+    assert [*since.ignored_stops, *since.stops] == sorted(whole.stops)
+    assert len(since.stops) == 1
+
+
+@pytest.mark.parametrize(("above_usual", "status"), [(1, "sound"), (4, "unknown")])
+def test_a_clean_rehearsal_does_not_outweigh_unusual_failures(fleet, costly, above_usual, status):
+    fleet.deploy("web", V1, routed=True)
+    failing = stop("web", hook="ok"), four_failed(above_usual, "low")
+    (row,) = report(fleet, costly, failing, flags=[save(**in_cluster(0), **TRAFFIC)])["workloads"]
+    assert row["status"] == status
+    assert ("longer preStop sleep" in str(row["next_step"])) == (status == "unknown")
 
 
 def test_failures_that_may_be_a_loss_are_neither_sound_nor_counted_as_none(fleet, costly):

@@ -21,10 +21,10 @@ STOPS = rollout(NOW)
 THRICE = [each for day in range(3) for each in rollout(NOW + day * 24 * HOUR)]
 
 
-def losses_of(traffic, stops, seed=0, feed=TRAEFIK, edit=lambda counters: counters):
+def losses_of(traffic, stops, seed=0, feed=TRAEFIK, edit=lambda counters: counters, ignored=()):
     upstream, random = Upstream(feed, (), tuple(stops)), Random(seed)
     losses = {each: [] for each in stops}
-    for episode in episodes.StopWindows(stops).episodes():
+    for episode in episodes.StopWindows(stops, ignored=ignored).episodes():
         counters = [
             CounterSeries({"instance": f"10.0.0.{number}:9100"}, samples, is_failure, True)
             for number, pair in enumerate(traffic.scraped(random, *episode.reach))
@@ -164,6 +164,16 @@ def test_a_few_failures_of_a_service_that_never_fails_are_not_called_usual():
     assert (lost.failed, lost.figure, lost.confidence) == (5, None, "low")
     assert "unclear" in lost.summary
     assert lost.doubts[0].startswith("No request failed at other times")
+
+
+def test_the_failures_of_stops_that_are_not_measured_are_not_taken_for_the_usual():
+    earlier = rollout(NOW - 300)
+    traffic = Traffic(every=15, bursts=[*losing(earlier, 25), (NOW + 2, 4)])
+    assert estimated(traffic).above_usual == 0
+    lost = estimated(traffic, ignored=earlier)
+    assert (lost.failed, lost.above_usual, lost.shows_no_loss) == (4, 4, False)
+    assert lost.figure != 0
+    assert estimated(Traffic(every=15, bursts=losing(earlier, 25)), ignored=earlier).shows_no_loss
 
 
 def test_failures_that_last_until_a_slow_replacement_is_ready_all_count():

@@ -82,9 +82,7 @@ async def measure_losses(
         if len(spans) < len(asked[ref].stops)
         and (report.workloads[ref].estimate or report.workloads[ref].is_unclear)
     }
-    if again := {
-        ref: replace(asked[ref], stops=of_today[ref]) for ref in since_change if of_today[ref]
-    }:
+    if again := {ref: _only(of_today[ref], asked[ref]) for ref in since_change if of_today[ref]}:
         later = await count_lost_requests(settings, [*(asked | again).values()], period)
         since_change |= {ref: later.workloads[ref] for ref in again}
     return FleetLosses(report, since_change)
@@ -104,6 +102,11 @@ def with_their_neighbours(
 
     wanted = {service for each in chosen for service in services(each)}
     return [each for each in everything if not wanted.isdisjoint(services(each))]
+
+
+def _only(stops: Sequence[Span], workload: WorkloadStops) -> WorkloadStops:
+    """Return the workload with only these stops to be measured, and its others to be ignored."""
+    return replace(workload, stops=stops, ignored_stops=[*set(workload.stops).difference(stops)])
 
 
 def _has_settings_of_today(pod: str, stopped_at: float, revisions: Sequence[Revision]) -> bool:

@@ -7,7 +7,7 @@ something shows it of the spec that it has today.
 from lameduck.check.ranking import Stake
 from lameduck.model.findings import Finding
 from lameduck.model.rules.relations import ABOUT_ROUTING
-from lameduck.model.words import listing
+from lameduck.model.words import count, listing
 from lameduck.report.assessment import (
     Assessment,
     WorkloadEvidence,
@@ -16,6 +16,7 @@ from lameduck.report.assessment import (
     was_predictable,
 )
 from lameduck.report.checked import CheckedWorkload
+from lameduck.report.prometheus.result import LostRequests
 from lameduck.report.rehearsal_evidence import weigh_rehearsals
 from lameduck.report.stop_evidence import weigh_stops
 
@@ -51,15 +52,33 @@ def _weigh_lost_requests(
         (found.risks if lost.confidence == "low" else found.losses).append(sentence)
         return
     if evidence.lost_since_change:
-        sentence += " Its grace period, hook, command or guard has changed, and "
-        if today.figure == 0:
-            sentence += "no loss is seen since."
-        else:
-            sentence += "Prometheus does not show yet whether its stops since then lose requests."
-            sentence = " ".join((sentence, *(e for e in today.doubts if e not in lost.doubts)))
+        doubts = (each for each in today.doubts if each not in lost.doubts)
+        overall = f"Counting the stops before the change too, {sentence[0].lower()}{sentence[1:]}"
+        sentence = " ".join((_since_the_change(today), *doubts, overall))
+        if today.figure != 0:
             recorded = evidence.digest.sample if evidence.digest else ()
             found.needs_a_stop |= not any(was_predictable(each.findings) for each in recorded)
-    (found.doubts if today.is_unclear and not is_rehearsed else found.remarks).append(sentence)
+    # A rehearsal is one stop, so it cannot outweigh real ones with over twice the usual failures.
+    is_unusual = 2 * (today.above_usual or 0) > (today.failed or 0)
+    is_doubt = today.is_unclear and (is_unusual or not is_rehearsed)
+    (found.doubts if is_doubt else found.remarks).append(sentence)
+    if is_doubt and is_rehearsed:
+        found.untestable_cure = (
+            "Its rehearsal was clean, but requests failed during other stops. Routing can take "
+            "longer when many pods stop at once, as in a drain, so try a longer preStop sleep."
+        )
+
+
+def _since_the_change(today: LostRequests) -> str:
+    """Say what Prometheus shows of the stops with today's settings, which show no clear loss."""
+    changed = "Its grace period, hook, command or guard has changed"
+    unknown = "Prometheus does not show yet whether its stops since then lose requests."
+    if not today.failed:
+        return f"{changed}, and {'no loss is seen since.' if today.figure == 0 else unknown}"
+    failed = f"{count(today.failed, 'request')} failed during {count(today.stops, 'stop')}"
+    if today.above_usual or today.is_unclear:
+        return f"{changed}, and {failed} after that. {unknown}"
+    return f"{changed}, and {failed} after that, which is no more than usual."
 
 
 def _weigh_auto_fix(workload: CheckedWorkload, found: Assessment) -> None:

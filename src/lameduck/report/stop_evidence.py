@@ -198,7 +198,7 @@ def _weigh_clean_stop(
     said = f"{count(number, 'recorded stop')} ended in time"
     if digest.total(FAULTY):
         said += " after the last faulty one"
-    is_measured = lost is not None and lost.estimate == 0 and lost.confidence == "high"
+    is_measured = lost is not None and lost.shows_no_loss
     if match in WHAT_CHANGED:
         older = "was of an older spec, and does" if number == 1 else "were of an older spec, and do"
         found.remarks.append(f"{count(number, 'clean stop')} {older} not count.")
@@ -206,7 +206,10 @@ def _weigh_clean_stop(
         they_were = "it was" if number == 1 else "they were"
         found.remarks.append(f"{said}, but nothing shows that {they_were} of today's spec.")
     elif is_measured and workload.stake is not Stake.WORK:
-        found.proofs.append(f"{said}, and Prometheus shows no request lost.")
+        shown = "no more failed requests than usual" if lost and lost.failed else "no request lost"
+        if evidence.lost_since_change:
+            shown += " since its grace period, hook, command or guard changed"
+        found.proofs.append(f"{said}, and Prometheus shows {shown}.")
     elif warnings := serious_among(stop.findings):
         found.remarks.append(f"{said}. {cited(warnings[0])}")
     elif not (is_measured or _spec_keeps_requests(workload, profile)):

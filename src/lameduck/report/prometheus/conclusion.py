@@ -92,6 +92,7 @@ def _from_one_source(workload: ObjectRef, stops: int, losses: Losses) -> LostReq
     if is_shown and not whole.least:
         likely = sum(max(0.0, each.share) for each in episodes)
     estimate = max(low, round(likely)) if is_shown or low else 0
+    above_usual = sum(e.whole.likely if e.has_baseline else e.whole.failed for e in episodes)
     result = LostRequests(
         summary="",
         estimate=estimate,
@@ -101,6 +102,7 @@ def _from_one_source(workload: ObjectRef, stops: int, losses: Losses) -> LostReq
         stops=stops,
         stops_measured=measured,
         failed=round(whole.failed),
+        above_usual=max(0, round(above_usual)),
         source=feed.source.name,
     )
     doubts = [*_doubts_of_cause(workload, result, losses), *_doubts_of_count(result, losses)]

@@ -51,7 +51,8 @@ async def count_lost_requests(
         unrecorded = [each for each in sources if not stops[each]]
         seen = await stops_from_metrics(client, unrecorded, scope, period) if unrecorded else {}
         stops |= {ref: sorted(span for _, span in pods) for ref, pods in (seen or {}).items()}
-        batches, is_whole = plan_readings(upstreams, stops)
+        ignored = {each.workload: each.ignored_stops for each in workloads}
+        batches, is_whole = plan_readings(upstreams, stops, ignored)
         reader = EpisodeReader(client, labels, time.time())
         await client.read_each(batches, reader.read)
     warnings = [*client.warnings, *([] if is_whole else [_TOO_MANY_STOPS])]

@@ -32,13 +32,20 @@ class StopWindows:
     are joined. A request that fails in a window may have been lost to the stop.
     """
 
-    def __init__(self, stops: Mapping[ObjectRef, Sequence[Span]], lag: float = 0.0) -> None:
+    def __init__(
+        self,
+        stops: Mapping[ObjectRef, Sequence[Span]],
+        lag: float = 0.0,
+        ignored: Iterable[Span] = (),
+    ) -> None:
         """Take each workload's stops as (begin, end) Unix times, earliest first.
 
-        `lag` adds seconds to the end of each window.
+        `lag` adds seconds to the end of each window. `ignored` are other stops, which are not
+        measured, but whose windows do not show the usual rate of failures either.
         """
         self.stops = stops
         self.tail = TAIL + lag
+        self.ignored_windows = merged((begin - LEAD, end + self.tail) for begin, end in ignored)
         self.windows = {
             workload: merged((begin - LEAD, end + self.tail) for begin, end in spans)
             for workload, spans in stops.items()
@@ -96,11 +103,15 @@ class Episode(Struct, frozen=True, eq=False):
         Each span is a stop with a margin on both sides. Only those that overlap this episode, or
         the ten minutes before or after it, are returned.
         """
+        return {workload: self._in_reach(spans) for workload, spans in self.of.windows.items()}
+
+    def ignored_windows(self) -> list[Span]:
+        """Return the windows, in or near this episode, of the stops that are not measured."""
+        return self._in_reach(self.of.ignored_windows)
+
+    def _in_reach(self, spans: list[Span]) -> list[Span]:
         begin, end = self.reach
-        return {
-            workload: spans[bisect_right(spans, begin, key=itemgetter(1)) : _index_of(spans, end)]
-            for workload, spans in self.of.windows.items()
-        }
+        return spans[bisect_right(spans, begin, key=itemgetter(1)) : _index_of(spans, end)]
 
     def stops(self, workload: ObjectRef) -> range:
         """Return which of the workload's stops begin in this episode.
@@ -126,19 +137,23 @@ def merged(spans: Iterable[Span]) -> list[Span]:
 
 
 def plan_readings(
-    upstreams: Sequence[Upstream], stops: Mapping[ObjectRef, Sequence[Span]]
+    upstreams: Sequence[Upstream],
+    stops: Mapping[ObjectRef, Sequence[Span]],
+    ignored: Mapping[ObjectRef, Sequence[Span]] | None = None,
 ) -> tuple[list[list[Reading]], bool]:
     """Plan the Prometheus queries that read the request counters around the workloads' `stops`.
 
     An upstream is the set of series that count the requests to some workloads, and an episode is a
     group of stops that are close in time. Return batches of (upstream, episode) pairs, latest
     first, each of which can be read in one query. Also return whether every episode is included. At
-    most 10,000 are: the upstreams take turns to add their latest remaining episode.
+    most 10,000 are: the upstreams take turns to add their latest remaining episode. `ignored` has
+    any other stops of the workloads, which are only left out of the usual rate of failures.
     """
     queues = []
     for upstream in upstreams:
         lag = max(each.lag for each in upstream.feed.queries)
-        windows = StopWindows({each: stops[each] for each in upstream.workloads}, lag)
+        others = [span for each in upstream.workloads for span in (ignored or {}).get(each, ())]
+        windows = StopWindows({each: stops[each] for each in upstream.workloads}, lag, others)
         queues.append([(upstream, each) for each in windows.episodes()])
     by_feed: dict[Feed, list[Reading]] = defaultdict(list)
     for reading in islice(_in_turn(queues), MOST_EPISODES):

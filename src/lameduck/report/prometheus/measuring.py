@@ -7,7 +7,7 @@ minute while nothing stops. So a Service whose errors come in bursts needs more 
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from statistics import median
 
 from msgspec import Struct
@@ -251,13 +251,13 @@ def measure(intervals: Intervals, episode: Episode) -> dict[ObjectRef, EpisodeLo
     above that rate count as lost. A workload is left out if no interval overlaps its stops.
     """
     planned = episode.windows()
-    calm = _outside(intervals, planned)
+    calm = _outside(intervals, [*planned.values(), episode.ignored_windows()])
     windows = {
         workload: merged(_until_recovery(each, intervals, calm) for each in spans)
         for workload, spans in planned.items()
     }
     counts_requests = any(each.requests > each.failed for each in intervals)
-    usual = _UsualFailures(_outside(calm, windows), counts_requests)
+    usual = _UsualFailures(_outside(calm, windows.values()), counts_requests)
     owned = [each for each in intervals if episode.begin < each.end <= episode.limit]
     covered = merged((each.begin, each.end) for each in intervals)
     grouped = {workload: _by_window(owned, spans) for workload, spans in windows.items()}
@@ -319,8 +319,8 @@ def _during(intervals: Intervals, span: Span) -> list[ScrapeInterval]:
     return [each for each in intervals if each.overlaps(span)]
 
 
-def _outside(intervals: Intervals, windows: Mapping[ObjectRef, Sequence[Span]]) -> Intervals:
-    for span in merged(each for spans in windows.values() for each in spans):
+def _outside(intervals: Intervals, windows: Iterable[Sequence[Span]]) -> Intervals:
+    for span in merged(each for spans in windows for each in spans):
         intervals = [each for each in intervals if not each.overlaps(span)]
     return intervals
 

@@ -52,3 +52,5 @@ class WorkloadStops:
     For a stop whose end is unknown, give the end of its grace period. If this is empty, the stops
     are looked for in the metrics of kube-state-metrics.
     """
+    ignored_stops: Sequence[Span] = ()
+    """Other stops of it, which are not measured. Their failures are not taken for the usual."""

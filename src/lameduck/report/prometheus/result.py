@@ -29,6 +29,11 @@ class LostRequests(Struct, frozen=True, kw_only=True):
     stops_from: Literal["history", "kube-state-metrics"] = "history"
     failed: int | None = None
     """All the requests that failed during the measured stops, with those that usually would."""
+    above_usual: int | None = None
+    """How many of `failed` the usual rate does not account for, even if chance could explain them.
+
+    Where the usual rate is unknown, every failure counts. It is None if nothing was measured.
+    """
     source: str | None = None
     """Whose metrics gave the figures, such as `Traefik`, or None if none has any."""
 
@@ -36,6 +41,11 @@ class LostRequests(Struct, frozen=True, kw_only=True):
     def is_unclear(self) -> bool:
         """Whether requests may have been lost, but the samples neither show nor rule out a loss."""
         return self.estimate == 0 and bool(self.high) and self.confidence == "low"
+
+    @property
+    def shows_no_loss(self) -> bool:
+        """Whether it is sure that no more requests failed during the stops than usually do."""
+        return self.estimate == 0 and self.confidence == "high" and not self.above_usual
 
     @property
     def figure(self) -> int | None:
