@@ -2,7 +2,7 @@
 
 import pytest
 
-from lameduck.record.termination import JOB_MAY_BE_CUT, WAS_THE_ONLY_POD
+from lameduck.record.termination import JOB_MAY_BE_CUT, WAS_THE_ONLY_POD, Cause
 from tests.support.fleet import shutdown, spec, stop
 
 ON = "--guard=node-shutdown"
@@ -82,3 +82,26 @@ def test_the_outage_of_a_lone_pod_is_a_doubt_until_there_are_more(fleet, pods, s
     row = fleet.row()
     assert row["status"] == status, row["evidence"]
     assert pods > 1 or row["next_step"]["summary"].startswith("Run at least two replicas")
+
+
+@pytest.mark.parametrize(
+    ("pod", "rule", "cause", "command"),
+    [
+        (GUARDED, "killed-at-deadline", Cause.NODE_SHUTDOWN, "watch"),
+        (spec(), "grace-cut-short", Cause.NODE_SHUTDOWN, "watch"),
+        (spec(), "killed-at-deadline", Cause.NODE_SHUTDOWN, "rehearse"),
+        (GUARDED, "killed-at-deadline", Cause.ROLLOUT, "rehearse"),
+    ],
+)
+def test_a_kill_in_a_shutdown_is_named_and_rehearsed_only_if_that_can_repeat_it(
+    fleet, pod, rule, cause, command
+):
+    fleet.forbidden.add("validatingwebhookconfigurations")
+    fleet.remove_all("namespaces")
+    fleet.add({"kind": "Namespace", "metadata": {"name": "shop", **OPT_IN}})
+    fleet.deploy("web", pod)
+    fleet.record(stop("web", rule, cause=cause))
+    row = fleet.row()
+    assert ("node's shutdown" in str(row["evidence"])) == (cause is Cause.NODE_SHUTDOWN)
+    assert row["next_step"]["command"].startswith(f"lameduck {command}")
+    assert row["next_step"]["summary"].startswith("Drain a node") == (command == "watch")

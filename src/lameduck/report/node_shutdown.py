@@ -9,13 +9,19 @@ from lameduck.kube.client import Client
 from lameduck.kube.objects import ApiStruct, Meta
 from lameduck.kube.resources import PODS, Query
 from lameduck.model.errors import LameduckError
-from lameduck.model.findings import Finding
+from lameduck.model.findings import Finding, Severity
 from lameduck.model.node_shutdown import consents_to_delete, cure_for_shutdown
+from lameduck.model.rules.deadlines import GRACE_CUT_SHORT, KILLED_AT_DEADLINE
 from lameduck.model.rules.traffic import PORT_CLOSED_WHILE_ROUTED
 from lameduck.record.history_client import controller_pods
 from lameduck.record.termination import Cause, Termination
 from lameduck.report.checked import CheckedWorkload
 
+CURE_FOR_A_KILL = (
+    "Drain a node before it shuts down, since no guard can delay a shutdown. Or make the pod's "
+    "work fit in both its terminationGracePeriodSeconds and the kubelet's shutdownGracePeriod."
+)
+_KILLS = (KILLED_AT_DEADLINE.id, GRACE_CUT_SHORT.id)
 _OWNERS_OF_PODS = {"Deployment": "ReplicaSet", "Rollout": "ReplicaSet"}
 
 
@@ -82,6 +88,23 @@ def left_in_its_services(stop: Termination) -> Finding | None:
 def is_unguarded_shutdown(stop: Termination) -> bool:
     """Return whether a pod stayed in its Services while its node shut down."""
     return stop.cause is Cause.NODE_SHUTDOWN and left_in_its_services(stop) is not None
+
+
+def was_killed_in_shutdown(stop: Termination) -> bool:
+    """Return whether a pod ran out of time while its node shut down."""
+    return stop.cause is Cause.NODE_SHUTDOWN and any(e.rule in _KILLS for e in stop.findings)
+
+
+def only_a_shutdown_kills(stop: Termination, workload: CheckedWorkload) -> bool:
+    """Return whether a stop's only error is a shutdown's kill that an eviction would not repeat.
+
+    That is so if the node cut the grace period short, or if the busy-pods guard holds the pods.
+    """
+    is_held = workload.profile is not None and workload.profile.is_held_while_busy
+    errors = {each.rule for each in stop.findings if each.severity is Severity.ERROR}
+    return was_killed_in_shutdown(stop) and errors <= set(
+        _KILLS if is_held else [GRACE_CUT_SHORT.id]
+    )
 
 
 def shutdown_cure_for(workload: CheckedWorkload, guard: RunningShutdownGuard | None) -> str:

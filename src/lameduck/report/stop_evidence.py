@@ -31,9 +31,12 @@ from lameduck.report.assessment import (
 from lameduck.report.changes import match_of_stop, release_of
 from lameduck.report.checked import CheckedWorkload
 from lameduck.report.node_shutdown import (
+    CURE_FOR_A_KILL,
     is_unguarded_shutdown,
     left_in_its_services,
+    only_a_shutdown_kills,
     shutdown_cure_for,
+    was_killed_in_shutdown,
 )
 from lameduck.report.result import SpecMatch
 from lameduck.workload.profile import WorkloadProfile
@@ -108,12 +111,17 @@ def _weigh_faulty_stops(
         standing = standing or recent  # It has outlived one release already.
     if standing:
         weight = found.risks if _cost_nothing(standing, evidence) else found.losses
-        weight.append(f"{said}. {_blamed(standing[0])}".strip())
+        blamed = _blamed(standing[0])
+        if was_killed_in_shutdown(standing[0]):
+            blamed = f"On {_day(standing[0])}, a pod was stopped by its node's shutdown. {blamed}"
+        weight.append(f"{said}. {blamed}".strip())
         found.seen += (each for stop in standing for each in serious_among(stop.findings))
         if is_unguarded_shutdown(standing[0]) and _only_lacked_a_delete(standing[0]):
             found.untestable_cure = shutdown_cure_for(evidence.workload, evidence.shutdown_guard)
         elif (by_kubelet := left_in_its_services(standing[0])) and len(standing[0].findings) == 1:
             found.untestable_cure = by_kubelet.cure
+        elif all(only_a_shutdown_kills(each, evidence.workload) for each in standing):
+            found.untestable_cure = CURE_FOR_A_KILL
     elif recent and not is_cured:
         unproved = "That was another release, and nothing shows a fix yet."
         found.risks.append(" ".join(filter(None, (f"{said}.", _blamed(recent[0]), unproved))))
