@@ -25,9 +25,11 @@ from lameduck.model.errors import LameduckError
 from lameduck.model.findings import Finding, ObjectRef, Severity
 from lameduck.record.auto_fix import with_guard_advice
 from lameduck.record.evidence import Evidence
+from lameduck.record.history import Filter, History
 from lameduck.record.related import RELATED, RelatedObjects
 from lameduck.record.related_listing import RelatedLister
 from lameduck.record.routing import RoutingOptions
+from lameduck.record.store import ClusterName, scratch_store
 from lameduck.record.termination import Termination
 from lameduck.workload.cluster import ClusterFacts
 from tests.support import fixed_pods
@@ -388,6 +390,60 @@ def test_a_shutdown_that_takes_a_service_s_last_ready_pod_is_not_clean(
     record = judged(lines, *objects, named("Node", "n1") | {"status": {"conditions": [ready]}})
     assert (record["cause"], outcome(record)) == ("node-shutdown", UNKNOWN if reason else CLEAN)
     assert not reason or reason in record["reasons"][0]
+
+
+def guarded_shutdown(*, starts_late, ready_after, has_peer=False):
+    """Return one recorder's record of a pod with a 5 s sleep that the guard deletes from n2.
+
+    Its replacement is made at once, and is ready `ready_after` seconds after the delete. A recorder
+    that `starts_late` lists the pods, and then all else, 3 s after the delete.
+    """
+    sleep = {"lifecycle": {"preStop": {"sleep": {"seconds": 5}}}}
+    lines = stop_of(container=sleep, later=5, nodeName="n2", terminationGracePeriodSeconds=30)
+    for pod in pods_in(lines):
+        pod["status"]["conditions"] = [{"type": "Ready", "status": "True"}]
+        if grace := (meta := pod["metadata"]).get("deletionGracePeriodSeconds"):
+            due = datetime.fromisoformat(meta["deletionTimestamp"]) + timedelta(seconds=30 - grace)
+            meta |= {"deletionGracePeriodSeconds": 30, "deletionTimestamp": due.isoformat()}
+    running, deleted = lines[:2]
+    at, ready = deleted["seen"], {"type": "Ready", "status": "False"}
+    node = named("Node", "n2")
+    node["status"] = {"conditions": [ready | {"message": "node is shutting down"}]}
+
+    def on_n1(name, **changes):
+        pod = running["object"]
+        meta, spec = pod["metadata"] | {"uid": name, "name": name}, pod["spec"] | {"nodeName": "n1"}
+        return pod | {"metadata": meta, "spec": spec} | changes
+
+    pending = on_n1("new", status={"phase": "Pending"})
+    others = [*([on_n1("peer")] if has_peer else []), node, replica_set(1 + has_peer), service()]
+    rest = [*lines[2:], change(on_n1("new"), "MODIFIED", at + ready_after)]
+    if starts_late:
+        first = [change(each, "LISTED", at + 3) for each in (deleted["object"], pending, *others)]
+    else:
+        first = [running, *(change(each, seen=at - 0.1) for each in others), deleted]
+        first.append(change(pending, seen=at))
+    return Replay().feed([*first, *sorted(rest, key=lambda line: line["seen"])]).finish()[0]
+
+
+@pytest.mark.parametrize("starts_late", [False, True])
+@pytest.mark.parametrize(("has_peer", "expected"), [(False, UNKNOWN), (True, CLEAN)])
+def test_the_guard_s_delete_of_a_lone_pod_is_an_outage_to_every_recorder(
+    starts_late, has_peer, expected
+):
+    record = guarded_shutdown(starts_late=starts_late, ready_after=9, has_peer=has_peer)
+    assert (record["cause"], outcome(record)) == ("node-shutdown", expected)
+    assert has_peer or "a second replica on another node" in record["reasons"][0]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_recorder_that_missed_an_outage_does_not_erase_it(order):
+    views = [guarded_shutdown(starts_late=each, ready_after=4) for each in (False, True)]
+    assert [*map(outcome, views)] == [UNKNOWN, CLEAN]
+    with scratch_store() as store:
+        store.add(ClusterName("lab", ""), msgspec.convert(views[::order], list[Termination]))
+        ((_, kept),) = History(store, Filter()).records()
+    assert kept.verdict_name == "unknown"
 
 
 @pytest.mark.parametrize("kind", ["CloneSet", "StatefulSet", "DaemonSet"])

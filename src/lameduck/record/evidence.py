@@ -198,10 +198,11 @@ class Evidence(Struct):
     """Whether the pod was ready, and so among its Services' endpoints, when its stop began."""
     was_busy: bool = False
     """Whether the pod had the busy-pods guard's label `busy` when it was last seen running."""
-    was_last_ready: bool = False
+    was_last_ready: bool | None = None
     """Whether one of its Services had no other ready pod on a node that was staying up.
 
-    This is worked out only for a node's shutdown, or a disruption other than an eviction.
+    This is worked out only for a node's shutdown, or a disruption other than an eviction, and is
+    None otherwise. It is as of the stop's start or, if that was not seen, as of its end.
     """
     earlier_ends: dict[str, Terminated] = {}
     """For each container that had exited before the stop was noticed, this is how it last did."""

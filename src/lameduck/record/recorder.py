@@ -276,10 +276,17 @@ class Recorder:
             changed = pod.status.condition("Ready").last_transition_time
             if not is_live and changed and changed.timestamp() > requested_at:
                 evidence.was_ready = True
-        is_evicted = pod.status.condition("DisruptionTarget").reason == "EvictionByEvictionAPI"
-        if is_live and not is_evicted and (evidence.node.is_shutting_down or _is_disrupted(pod)):
-            evidence.was_last_ready = self._is_last_ready(pod.metadata)
+        if is_live:
+            self._look_for_an_outage(evidence)
         self._ask_about_owner(evidence)
+
+    def _look_for_an_outage(self, evidence: Evidence) -> None:
+        pod = evidence.pod
+        if evidence.container or evidence.was_last_ready is not None:
+            return
+        is_evicted = pod.status.condition("DisruptionTarget").reason == "EvictionByEvictionAPI"
+        if not is_evicted and (evidence.node.is_shutting_down or _is_disrupted(pod)):
+            evidence.was_last_ready = self._is_last_ready(pod.metadata)
 
     def _is_last_ready(self, pod: Meta) -> bool:
         """Return whether one of the pod's Services has no other ready pod that is staying up."""
@@ -321,6 +328,8 @@ class Recorder:
         evidence.has_events = self._events_complete_from is not None
         evidence.events_were_late = now < (self._events_complete_from or 0)
         evidence.machine = self._machines.get(evidence.pod.spec.node_name, evidence.machine)
+        # A recorder that started during the stop had not yet listed the Nodes and Services then.
+        self._look_for_an_outage(evidence)
         self._ask_about_owner(evidence)
 
     def _finish(self, evidence: Evidence) -> Termination | None:

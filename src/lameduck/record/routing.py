@@ -124,7 +124,10 @@ def judge_routing(
         ]
         if not found and evidence.was_last_ready and cause in _CANNOT_WAIT and has_clients(seen):
             why = WAS_THE_ONLY_POD if scale and scale.replicas == 1 else NO_OTHER_READY_POD
-            doubts.append(f"{why}, so requests may have failed until a replacement was ready.")
+            doubts.append(
+                f"{why}, so requests may have failed until a replacement was ready. To prevent "
+                "that, run a second replica on another node."
+            )
     except Exception as error:
         # One odd pod must not end the recording. The error's text may quote an environment value.
         doubt = (

@@ -160,8 +160,9 @@ class Store:
         """Store the records of a cluster's terminations, and return those that changed the store.
 
         A stop has one record. A second observer's record replaces the first only if it tells more:
-        a verdict in place of `unknown`, a fault in place of `clean`, or the same verdict with a
-        cause in place of `deleted`. So stores that exchange records agree, whatever the order.
+        a verdict in place of `unknown`, a fault or an outage in place of `clean`, or the same
+        verdict with a cause in place of `deleted`. So stores that exchange records agree, whatever
+        the order.
 
         A record is skipped if it is as old as those that were dropped to stay within `max_bytes`.
         """
@@ -388,7 +389,12 @@ def tells_more(record: Termination, other: Termination) -> bool:
     """Return whether `record` should replace `other`, another recorder's record of the same stop.
 
     It should if its verdict outranks the other's, or if they agree and only it knows the cause.
+    But unless one is faulty, a record that shows an outage replaces one that does not. A recorder
+    that started during the stop may have seen the pod's replacement ready, and missed the outage.
     """
+    is_faulty = Verdict.FAULTY in (record.verdict, other.verdict)
+    if not is_faulty and record.shows_an_outage != other.shows_an_outage:
+        return record.shows_an_outage
     if record.verdict is other.verdict:
         return other.cause is Cause.DELETED and record.cause is not Cause.DELETED
     return outranks(VERDICTS[record.verdict], VERDICTS[other.verdict])

@@ -116,6 +116,11 @@ class Termination(Struct, frozen=True, kw_only=True):
         return _VERDICTS_BY_NAME[self.verdict_name]
 
     @property
+    def shows_an_outage(self) -> bool:
+        """Whether the recorder saw that this stop left a Service with no ready pod."""
+        return any(each.startswith((WAS_THE_ONLY_POD, NO_OTHER_READY_POD)) for each in self.reasons)
+
+    @property
     def key(self) -> StopKey:
         """The pod's UID, a container's name and its restart count, which identify this stop.
 

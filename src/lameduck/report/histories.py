@@ -11,7 +11,7 @@ from typing import Protocol
 from lameduck.model.findings import ObjectRef
 from lameduck.record import digest
 from lameduck.record.digest import DigestQuery, StopDigest, StopRange, StopRow
-from lameduck.record.store import ClusterName, Store, outranks
+from lameduck.record.store import UNKNOWN, ClusterName, Store, outranks
 from lameduck.record.termination import StopKey
 
 _CLOCKS_DIFFER_BY = 3600
@@ -101,10 +101,14 @@ class JoinedHistory:
             largest, parts = joined[ref], self._parts[ref]
             counts = [[*each] for each in largest.counts]
             counted = next(rows[source] for source, each in parts.items() if each is largest)
-            for sign, some in ((-1, counted), (1, _union(rows.values()))):
-                for row in some:
-                    counts[self._query.interval_of(row.at)][row.verdict] += sign
             sample = digest.merged_sample([*parts.values()])
+            # A row does not say why it is unknown, so the union prefers a clean one to an outage.
+            outages = {each.key for each in sample[1] if each.shows_an_outage}
+            for row in counted:
+                counts[self._query.interval_of(row.at)][row.verdict] -= 1
+            for row in _union(rows.values()):
+                verdict = max(row.verdict, UNKNOWN) if row.key in outages else row.verdict
+                counts[self._query.interval_of(row.at)][verdict] += 1
             joined[ref] = StopDigest(ref.namespace, str(ref), counts, largest.checksum, *sample)
         return joined
 
