@@ -2,6 +2,7 @@
 
 import pytest
 
+from lameduck.record.store import tells_more
 from lameduck.record.termination import JOB_MAY_BE_CUT, WAS_THE_ONLY_POD, Cause
 from tests.support.fleet import shutdown, spec, stop
 
@@ -105,3 +106,9 @@ def test_a_kill_in_a_shutdown_is_named_and_rehearsed_only_if_that_can_repeat_it(
     assert ("node's shutdown" in str(row["evidence"])) == (cause is Cause.NODE_SHUTDOWN)
     assert row["next_step"]["command"].startswith(f"lameduck {command}")
     assert row["next_step"]["summary"].startswith("Drain a node") == (command == "watch")
+
+
+@pytest.mark.parametrize("reason", [JOB_MAY_BE_CUT, WAS_THE_ONLY_POD])
+def test_another_replicas_clean_record_does_not_hide_a_likely_loss(reason):
+    loss, clean = unjudged(reason), stop("web")
+    assert (tells_more(loss, clean), tells_more(clean, loss)) == (True, False)

@@ -160,7 +160,7 @@ class Store:
         """Store the records of a cluster's terminations, and return those that changed the store.
 
         A stop has one record. A second observer's record replaces the first only if it tells more:
-        a verdict in place of `unknown`, a fault or an outage in place of `clean`, or the same
+        a verdict in place of `unknown`, a fault or a likely loss in place of `clean`, or the same
         verdict with a cause in place of `deleted`. So stores that exchange records agree, whatever
         the order.
 
@@ -389,12 +389,12 @@ def tells_more(record: Termination, other: Termination) -> bool:
     """Return whether `record` should replace `other`, another recorder's record of the same stop.
 
     It should if its verdict outranks the other's, or if they agree and only it knows the cause.
-    But unless one is faulty, a record that shows an outage replaces one that does not. A recorder
-    that started during the stop may have seen the pod's replacement ready, and missed the outage.
+    But unless one is faulty, a record that shows a likely loss replaces one that does not. A
+    recorder that started during the stop may have missed that the pod was busy, or the last ready.
     """
     is_faulty = Verdict.FAULTY in (record.verdict, other.verdict)
-    if not is_faulty and record.shows_an_outage != other.shows_an_outage:
-        return record.shows_an_outage
+    if not is_faulty and record.shows_a_likely_loss != other.shows_a_likely_loss:
+        return record.shows_a_likely_loss
     if record.verdict is other.verdict:
         return other.cause is Cause.DELETED and record.cause is not Cause.DELETED
     return outranks(VERDICTS[record.verdict], VERDICTS[other.verdict])

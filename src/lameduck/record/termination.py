@@ -116,9 +116,10 @@ class Termination(Struct, frozen=True, kw_only=True):
         return _VERDICTS_BY_NAME[self.verdict_name]
 
     @property
-    def shows_an_outage(self) -> bool:
-        """Whether the recorder saw that this stop left a Service with no ready pod."""
-        return any(each.startswith((WAS_THE_ONLY_POD, NO_OTHER_READY_POD)) for each in self.reasons)
+    def shows_a_likely_loss(self) -> bool:
+        """Whether the recorder saw this stop take a busy pod, or a Service's last ready pod."""
+        signs = (JOB_MAY_BE_CUT, WAS_THE_ONLY_POD, NO_OTHER_READY_POD)
+        return any(each.startswith(signs) for each in self.reasons)
 
     @property
     def key(self) -> StopKey:

@@ -102,12 +102,12 @@ class JoinedHistory:
             counts = [[*each] for each in largest.counts]
             counted = next(rows[source] for source, each in parts.items() if each is largest)
             sample = digest.merged_sample([*parts.values()])
-            # A row does not say why it is unknown, so the union prefers a clean one to an outage.
-            outages = {each.key for each in sample[1] if each.shows_an_outage}
+            # A row does not say why it is unknown, so the union prefers a clean one to a loss.
+            losses = {each.key for each in sample[1] if each.shows_a_likely_loss}
             for row in counted:
                 counts[self._query.interval_of(row.at)][row.verdict] -= 1
             for row in _union(rows.values()):
-                verdict = max(row.verdict, UNKNOWN) if row.key in outages else row.verdict
+                verdict = max(row.verdict, UNKNOWN) if row.key in losses else row.verdict
                 counts[self._query.interval_of(row.at)][verdict] += 1
             joined[ref] = StopDigest(ref.namespace, str(ref), counts, largest.checksum, *sample)
         return joined
