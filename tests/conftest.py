@@ -1,6 +1,8 @@
+import gc
 import os
 import shutil
 import signal
+import tempfile
 from collections import Counter
 
 import pytest
@@ -43,6 +45,17 @@ for name in [name for name in os.environ if name.startswith("GITHUB_")]:
 os.environ["LAMEDUCK_CONTROLLER_NAMESPACE"] = "lameduck"
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Import the tests with the garbage collector off, since nearly all that they make is kept."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def pytest_terminal_summary(terminalreporter):
     skipped = terminalreporter.stats.get("skipped", [])
     reasons = Counter(each.longrepr[-1].removeprefix("Skipped: ") for each in skipped)
@@ -55,10 +68,16 @@ def pytest_unconfigure():
         shutil.rmtree(LOCKS, ignore_errors=True)
 
 
+@pytest.fixture(scope="session")
+def data_folders(tmp_path_factory):
+    return tmp_path_factory.mktemp("data")
+
+
 @pytest.fixture(autouse=True)
-def data_folder(tmp_path_factory, monkeypatch):
-    """Nor may one touch the caller's history."""
-    monkeypatch.setenv("LAMEDUCK_DB", str(tmp_path_factory.mktemp("data") / "history.db"))
+def data_folder(data_folders, monkeypatch):
+    """Give each test a history of its own, so that none touches the caller's."""
+    # pytest's `mktemp` lists all the earlier folders each time, which adds up to seconds.
+    monkeypatch.setenv("LAMEDUCK_DB", f"{tempfile.mkdtemp(dir=data_folders)}/history.db")
 
 
 @pytest.fixture

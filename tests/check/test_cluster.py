@@ -3,7 +3,7 @@
 import json
 import subprocess
 
-from tests.support.cli import lameduck
+from tests.support.cli import in_process, lameduck
 from tests.support.cluster import budget, workload
 from tests.support.manifests import obj
 
@@ -82,6 +82,6 @@ def owner_for(cluster):
 
 
 def test_flags_that_do_not_go_together():
-    lameduck("check", "--cluster", "--fix").assert_refused("never changes a cluster")
-    lameduck("check", "--cluster", ".").assert_refused("not both")
-    lameduck("check", "-n", "shop", ".").assert_refused("--namespace is for --cluster")
+    in_process("check", "--cluster", "--fix").assert_refused("never changes a cluster")
+    in_process("check", "--cluster", ".").assert_refused("not both")
+    in_process("check", "-n", "shop", ".").assert_refused("--namespace is for --cluster")

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from lameduck.check.rules import MODULES
 from lameduck.model.rules import RULES
 from lameduck.output.rules import example_of
-from tests.support.cli import lameduck
+from tests.support.cli import in_process
 from tests.support.manifests import (
     GRACE,
     as_yaml,
@@ -187,9 +187,9 @@ def test_a_link_and_a_mode_survive_and_a_read_only_file_is_not_replaced(tmp_path
     real, link = write(tmp_path, {"real.txt": BEFORE}) / "real.txt", tmp_path / "web.yaml"
     link.symlink_to(real)
     real.chmod(0o440)
-    assert "read-only" in lameduck("check", link, "--fix").stderr
+    assert "read-only" in in_process("check", link, "--fix").stderr
     real.chmod(0o640)
-    assert lameduck("check", link, "--fix").status == 0
+    assert in_process("check", link, "--fix").status == 0
     assert (link.is_symlink(), real.stat().st_mode & 0o777, real.read_text()) == (
         True,
         0o640,
@@ -287,7 +287,7 @@ def test_each_item_of_a_list_is_fixed_in_place(file, dump):
     other = json.loads(json.dumps([deployment(), service()]).replace("web", "api"))
     before = dump({"apiVersion": "v1", "kind": "List", "items": [deployment(), service(), *other]})
     file.write_text(before)
-    assert lameduck("check", "--fix", "--format=json", file).json["fixed"] == 2
+    assert in_process("check", "--fix", "--format=json", file).json["fixed"] == 2
     expected = yaml.safe_load(before)
     for item in expected["items"][::2]:
         spec = item["spec"]["template"]["spec"]

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.support.cli import LAMEDUCK, best_of_three, lameduck, wait_until
+from tests.support.cli import LAMEDUCK, best_of_three, in_process, wait_until
 from tests.support.cluster import budget, workload
 from tests.support.drains import (
     counting_ready_pods,
@@ -230,4 +230,4 @@ def test_a_terminal_shows_who_waits(control_plane, node):
     ],
 )
 def test_bad_usage(words, complaint):
-    lameduck("drain", *words.split()).assert_refused(complaint)
+    in_process("drain", *words.split()).assert_refused(complaint)

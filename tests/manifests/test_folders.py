@@ -41,9 +41,9 @@ def test_templates_and_patches_are_skipped_aloud_and_an_unchecked_workload_is_no
     assert run.status == 0
     assert "Skipped: settings.yaml" in run.stderr
     assert "Skipped: more.yaml" in run.stderr
-    run = lameduck("check", cwd=write(tmp_path, {"pod.yaml": template}))
+    run = in_process("check", cwd=write(tmp_path, {"pod.yaml": template}))
     assert (run.status, "Not rendered: pod.yaml:4" in run.stderr) == (3, True)
-    lameduck("check", "pod.yaml", cwd=tmp_path).assert_refused("it is a template")
+    in_process("check", "pod.yaml", cwd=tmp_path).assert_refused("it is a template")
 
 
 def test_objects_in_different_folders_are_related(tmp_path):
@@ -142,8 +142,8 @@ def chart(tmp_path):
 def test_a_chart_is_rendered_with_the_users_values(chart):
     need_programs("helm")
     assert by_file(chart) == {("web/templates/web.yaml", "hook-exceeds-grace")}
-    assert lameduck("check", "web", "--values=short.yaml", cwd=chart).status == 0
-    assert lameduck("check", "web", "--set=sleep=5", cwd=chart).status == 0
+    assert in_process("check", "web", "--values=short.yaml", cwd=chart).status == 0
+    assert in_process("check", "web", "--set=sleep=5", cwd=chart).status == 0
 
 
 def test_a_chart_gets_a_patch_that_names_its_template_and_is_never_edited(chart):

@@ -53,7 +53,7 @@ def db(tmp_path):
 
 
 def ranking(db, *flags):
-    return lameduck("history", "--db", db, "--format=json", *flags).json["workloads"]
+    return in_process("history", "--db", db, "--format=json", *flags).json["workloads"]
 
 
 def stored(db):
@@ -90,7 +90,7 @@ def test_the_worst_come_first_and_clusters_stay_apart(db):
 def test_filters(db, flags, stops):
     assert sum(each["stops"] for each in ranking(db, *flags)) == stops
     assert (
-        len(lameduck("history", "--db", db, "--records", "--format=json", *flags).json["records"])
+        len(in_process("history", "--db", db, "--records", "--format=json", *flags).json["records"])
         == stops
     )
 
@@ -188,7 +188,7 @@ def damage(db, how):
 def test_a_database_that_cannot_be_used_is_left_as_it_is(db, how, words):
     damage(db, how)
     before = db.read_bytes()
-    lameduck("history", "--db", db).assert_refused(words)
+    in_process("history", "--db", db).assert_refused(words)
     with pytest.raises(LameduckError, match=words), Store(db, writable=True) as store:
         store.add(PROD, [record(77)])
     assert db.read_bytes() == before
@@ -235,5 +235,5 @@ def test_a_flood_is_stored_whole(db, monkeypatch):
 
 
 def test_there_is_no_history_yet():
-    lameduck("history").assert_refused("there is no history", "`lameduck watch` makes it")
-    lameduck("history", "--since=soon").assert_refused("is not a time")
+    in_process("history").assert_refused("there is no history", "`lameduck watch` makes it")
+    in_process("history", "--since=soon").assert_refused("is not a time")
