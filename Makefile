@@ -6,7 +6,7 @@ SLOW_TESTS := slow and not stacks
 # With it, every pytest worker would compile all the tests again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-without-lab wheel quick oldest stacks stories lab lab-down lint format docs bench tools bytecode clean
+.PHONY: demo test test-without-lab wheel quick quick-tests oldest stacks stories lab lab-down lint format docs bench tools bytecode clean
 
 demo: .venv/.demo ## Rehearse a server that loses requests, then the same server mended
 	@$(BIN)/python examples/demo/run.py
@@ -24,10 +24,13 @@ test-without-lab: test ## The same on a machine that lacks root or cgroup v1, su
 wheel: | $(BIN)/pip ## Build the wheel into dist/
 	$(BIN)/pip wheel --quiet --no-deps --wheel-dir dist .
 
-quick: lint bytecode ## Less the tests that wait on servers; under a minute
-	$(BIN)/pytest -n 3 -q --dist worksteal -m "not slow and not stacks"
+quick: bytecode ## The linters, beside the tests that are neither slow nor costly; under a minute
+	$(MAKE) --no-print-directory --jobs=2 lint quick-tests
 
-oldest: ## The quick tests, with the oldest version of each dependency that pyproject.toml allows
+quick-tests: .venv/.dev
+	$(BIN)/pytest -n 2 -q --dist worksteal -m "not slow and not costly and not stacks"
+
+oldest: ## The quick and costly tests, with the oldest version of each dependency that pyproject.toml allows
 	$(PYTHON) -m venv --clear .tools/oldest
 	sed -n '/^dependencies/,/^]/s/^ *"\(.*\)>=\(.*\)",$$/\1==\2/p' pyproject.toml > .tools/oldest/pins
 	.tools/oldest/bin/pip install --quiet --editable '.[dev]'

@@ -18,6 +18,7 @@ def test_check():
     assert [check(SOUND, fail_on=each).verdict for each in (None, "note")] == ["clean", "faulty"]
 
 
+@pytest.mark.costly
 def test_what_could_not_be_checked_is_never_clean(tmp_path):
     (tmp_path / "broken.yaml").write_text("kind: Deployment\napiVersion: apps/v1\nspec: [")
     with pytest.raises(LameduckError, match=r"broken\.yaml"):

@@ -31,6 +31,7 @@ def words_of(line):
     return shlex.split(re.split(r" [|>] ", line)[0], comments=True)[1:]
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("line", [each for each in commands("lameduck") if "# exits" in each])
 def test_a_local_command_exits_as_it_says(line):
     assert lameduck(*words_of(line), cwd=ROOT).status == int(line[-1])
@@ -59,6 +60,7 @@ def test_every_command_has_only_real_flags():
         assert {each.partition("=")[0] for each in own if re.match("--?[a-zA-Z]", each)} <= known
 
 
+@pytest.mark.costly
 def test_every_value_of_the_chart_renders():
     need_programs("helm")
     for words in map(words_of, commands("helm")):

@@ -6,6 +6,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 
 import grimp
+import pytest
 
 SOURCE = Path(__file__).parents[1] / "src/lameduck"
 
@@ -17,6 +18,7 @@ def test_no_modules_import_each_other_in_a_cycle():
     assert len(list(TopologicalSorter(imports).static_order())) == len(list(SOURCE.rglob("*.py")))
 
 
+@pytest.mark.costly
 def test_no_class_name_is_defined_twice():
     places = defaultdict(list)
     for path in SOURCE.rglob("*.py"):

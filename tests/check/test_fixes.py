@@ -198,6 +198,7 @@ def test_a_link_and_a_mode_survive_and_a_read_only_file_is_not_replaced(tmp_path
     assert len(list(tmp_path.iterdir())) == 2
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_the_diff_changes_nothing_and_patch_applies_it(file, newline):
     need_programs("patch")

@@ -44,6 +44,7 @@ def test_a_base_is_edited_once_for_all_its_overlays(tmp_path):
     assert {each["severity"] for each in report["findings"]} <= {"note"}
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("overlay", "file"),
     [

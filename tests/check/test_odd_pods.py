@@ -203,6 +203,7 @@ def check_as_live_objects(odd, mode):
     return report_of(request, loaded, results, fixed.refused)
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("run", "mode"),
     [

@@ -19,6 +19,7 @@ def test_both_commands_give_the_version(name):
     assert output == f"lameduck {__version__}\n"
 
 
+@pytest.mark.costly
 def test_the_plugin_calls_itself_what_was_typed():
     plugin = Path(sys.executable).with_name("kubectl-lameduck")
     output = subprocess.check_output([plugin, "why", "--help"], text=True)
@@ -44,6 +45,7 @@ def test_a_mistyped_rule_gets_a_suggestion():
     in_process("rules", "signal-ignord").assert_refused("Did you mean signal-ignored?")
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("typed", "offered"), [("lameduck reh", "rehearse"), ("lameduck rules near", "near-miss")]
 )

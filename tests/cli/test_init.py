@@ -117,6 +117,7 @@ def application(name="web", **helm):
     return yaml.safe_dump(obj("Application", spec, name=name, api="argoproj.io/v1alpha1"))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("files", "source"),
     [

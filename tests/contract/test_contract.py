@@ -117,6 +117,7 @@ def test_nothing_is_lost_and_all_is_pinned(kind):
     assert_pinned(kind, PROMISES[kind]())
 
 
+@pytest.mark.costly
 def test_a_rehearsals_fields(port, url):
     paths = paths_in(rehearse(toy(port), f"--url={url}", "--pre-stop=true").json)
     # These are keyed by what happened.

@@ -318,6 +318,7 @@ class History:
             self.replicas.append(Replica(name, False, self.now, ready_at))
 
 
+@pytest.mark.costly
 def test_no_history_loses_the_last_routed_replica_or_hangs():
     for seed in range(1000):
         history = History(seed, LastReplicaRule).run()

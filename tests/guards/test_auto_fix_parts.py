@@ -53,6 +53,7 @@ def test_a_kubelet_must_have_the_sleep_action_too():
     assert not SleepActionSupport((1, 29), True).works_with((1, 28))
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("flag", "words"),
     [

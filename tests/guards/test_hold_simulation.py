@@ -30,6 +30,7 @@ async def _do_nothing(*_):
     pass
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("owner", "name", "without_the_fix", "complaint"),
     [

@@ -144,6 +144,7 @@ def test_the_most_urgent_are_in_the_first_wave(tmp_path, monkeypatch):
     assert [name for name, _ in recorded] == ["sudden", "sleeps", "higher"]
 
 
+@pytest.mark.costly
 def test_many_nodes_at_once(tmp_path):
     names = [f"n{number}" for number in range(30)]
     api = Api([node(each, *DOWN) for each in names], [pod(each, on=each) for each in names])

@@ -122,6 +122,7 @@ def test_it_can_be_turned_off(home, monkeypatch, name, value):
     assert log_in() == "bin"
 
 
+@pytest.mark.costly
 def test_a_command_says_which_file_forbids_its_plugin(home, port):
     user = {"exec": {"command": "login-to", "apiVersion": VERSION}}
     config = kubeconfig(f"https://127.0.0.1:{port}", AUTHORITY.cert_pem.bytes(), user)

@@ -113,6 +113,7 @@ def test_a_base_is_checked_through_each_overlay(overlays):
     ]
 
 
+@pytest.mark.costly
 def test_kubectl_stands_in_for_kustomize(overlays, tmp_path_factory):
     need_programs("kustomize")
     folder = tmp_path_factory.mktemp("bin")
@@ -156,6 +157,7 @@ def test_a_chart_gets_a_patch_that_names_its_template_and_is_never_edited(chart)
     assert (run.status, (chart / "web/templates/web.yaml").read_bytes()) == (1, before)
 
 
+@pytest.mark.costly
 def test_a_chart_that_does_not_render_is_an_error(chart):
     need_programs("helm")
     write(chart, {"web/templates/bad.yaml": '{{ fail (printf "bad %s" .Values.word) }}'})

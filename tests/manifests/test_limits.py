@@ -49,6 +49,7 @@ def test_a_huge_document_is_checked_but_not_quoted_or_edited(monkeypatch, tmp_pa
     assert "too large to edit" in run.stdout
 
 
+@pytest.mark.costly
 def test_finding_a_line_leaves_no_cycle_since_check_runs_with_the_collector_off():
     gc.collect()
     gc.disable()

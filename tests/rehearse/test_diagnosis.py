@@ -117,6 +117,7 @@ def test_loss_sigkill_a_failed_hook_and_an_error_exit_are_always_faulty(observat
     assert all(finding.cure for finding in result.findings)
 
 
+@pytest.mark.costly
 @given(observations())
 def test_every_format_takes_any_observation(observation):
     report, stream = RehearsalReport((diagnose(observation),) * 2), io.StringIO()

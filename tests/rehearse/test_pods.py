@@ -281,6 +281,7 @@ def test_no_engine(tmp_path):
     run.assert_refused("no container engine", "cannot reach docker", "podman is not installed")
 
 
+@pytest.mark.costly
 @pytest.mark.parametrize(
     ("others", "flags", "words"),
     [

@@ -2,6 +2,8 @@
 
 import time
 
+import pytest
+
 from tests.guards.termination.conftest import start_blocked
 from tests.support.aws import Aws, enveloped, spot_warning, state_change
 from tests.support.cli import lameduck, wait_until
@@ -162,6 +164,7 @@ def test_a_lone_controller_that_is_itself_on_the_node(lab, spare, own_chart):
         assert (wait_until(lambda: action.outcome, 120), action.found) == ("CONTINUE", {})
 
 
+@pytest.mark.costly
 def test_it_needs_a_queue(tmp_path):
     (config := tmp_path / "config").write_text(
         "{clusters: [{name: a, cluster: {server: 'http://127.0.0.1:1'}}], current-context: a,"

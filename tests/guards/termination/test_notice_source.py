@@ -7,6 +7,8 @@ import threading
 import time
 from contextlib import contextmanager
 
+import pytest
+
 from lameduck.guards.termination.guard import TerminationGuard
 from lameduck.guards.termination.notices import (
     Acknowledgement,
@@ -101,6 +103,7 @@ def test_another_clouds_notice_is_stored_drained_for_and_answered(control_plane,
     assert actions[-1].message == "Told Acme to go ahead with vm-1."
 
 
+@pytest.mark.costly
 def test_the_guard_imports_nothing_of_aws():
     program = "import sys, lameduck.guards.termination.guard; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", program], text=True).split()
