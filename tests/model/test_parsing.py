@@ -1,11 +1,14 @@
+from fnmatch import fnmatchcase
+
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from lameduck.model.durations import parse_duration, seconds
 from lameduck.model.errors import LameduckError
 from lameduck.model.programs import program_name, signal_forwarded_by
 from lameduck.model.redaction import redact, shown_command
+from lameduck.model.settings import glob_matcher
 from lameduck.model.signals import exit_code_for, parse_stop_signal
 
 
@@ -104,3 +107,10 @@ def test_a_shown_command_keeps_the_rest():
     assert shown_command(["redis-cli", "-p", "1", "-a", "x", "save"]).endswith("-p 1 -a *** save")
     assert shown_command(["app", "--keep-alive", "5"]) == "app --keep-alive 5"
     assert redact("http://h/slow?seconds=2&token=abc") == "http://h/slow?seconds=2&token=***"
+
+
+@given(st.text("ab/*", max_size=6), st.text("ab/", max_size=6))
+@example("ab*ba", "aba")
+@example("*a*a", "a")
+def test_a_glob_matches_what_fnmatch_does(glob, text):
+    assert glob_matcher(glob)(text) == fnmatchcase(text, glob)

@@ -1,7 +1,7 @@
 """Describe a container image: what its name implies, and its contents if it has been inspected."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
@@ -143,24 +143,24 @@ def _families_of(spellings: Iterable[str], known: Knowledge) -> list[ImageFamily
         position
         for spelling in spellings
         for segment in ("*", spelling.rpartition("/")[2])
-        for position, matches in index.get(segment, ())
-        if matches(spelling)
+        for literal, glob, position in index.get(segment, ())
+        if literal in spelling and glob_matcher(glob)(spelling)
     }
     return [known.images[position] for position in sorted(positions)]
 
 
 @lru_cache(maxsize=4)
-def _by_last_segment(known: Knowledge) -> dict[str, list[tuple[int, Callable[[str], bool]]]]:
-    """Map the last segment of each repository's glob, or `*`, to the families that have it.
+def _by_last_segment(known: Knowledge) -> dict[str, list[tuple[str, str, int]]]:
+    """Index the image families' repository globs by their last segment, or by `*` if it has one.
 
-    Each family is given as its position, and a test of whether a repository is one of its own.
+    Each entry is the glob's longest piece of plain text, which rules most names out quickly, then
+    the glob, and then its family's position in `known.images`.
     """
-    index: dict[str, list[tuple[int, Callable[[str], bool]]]] = {}
+    index: dict[str, list[tuple[str, str, int]]] = {}
     for position, family in enumerate(known.images):
-        globs = family.repositories or (family.name,)
-        lasts = (glob.rpartition("/")[2] for glob in globs)
-        for last in {"*" if "*" in each else each for each in lasts}:
-            index.setdefault(last, []).append((position, glob_matcher(*globs)))
+        for glob in family.repositories or (family.name,):
+            last, literal = glob.rpartition("/")[2], max(glob.split("*"), key=len)
+            index.setdefault("*" if "*" in last else last, []).append((literal, glob, position))
     return index
 
 

@@ -22,7 +22,7 @@ _MAX_SEPARATORS = 4_000_000
 # The position of every value takes several times the memory of the data.
 _MAX_SEPARATORS_TO_QUOTE = 500_000
 _MAX_ITEM_INDENT = 40
-_DOCUMENT_START = re.compile(rf"[\r\n](?:%[^\r\n]*\r?\n)*{BOM}?---(?=\s|$)")
+_DOCUMENT_START = re.compile(rf"\n(?:%[^\n]*\n\n?)*{BOM}?---(?=\s|$)")
 # Files that were joined by `cat` keep their byte order marks.
 _INNER_BOM = re.compile(rf"(?:---[^\r\n]*\s+)?{BOM}")
 _HELM_COMMENT = re.compile(r"(?:---\s+)?# Source: ([^\r\n]+)")
@@ -151,7 +151,9 @@ def _partial_document(source: Source, start: int, end: int) -> Document | None:
 
 def _document_starts(text: str) -> list[int]:
     # The newline put in front lets `---` on the first line match, and shifts each start by one.
-    if starts := [found.start() for found in _DOCUMENT_START.finditer(f"\n{text}")]:
+    # A search for one kind of line break is several times as fast as one for either.
+    lines = "\n" + text.replace("\r", "\n")
+    if starts := [found.start() for found in _DOCUMENT_START.finditer(lines)]:
         return sorted({0, *starts})
     first = _JSON_START.match(text)
     starts = [first.end() if first else 0]

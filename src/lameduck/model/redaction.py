@@ -24,7 +24,7 @@ _HIDE_AFTER = (
     r"""(\b(?:mysql|mariadb)[^;&|\n]{0,200}?(?<![\w-])-p)[^\s"',\]]+""",
 )
 # Each of those needs one of these. Most lines of a long log have none, and so are passed quickly.
-_SIGN_OF_A_CREDENTIAL = r"=|://|(?<!\w)-[\w.-]|-[Hh-]|Bearer|Basic"
+_SIGN_OF_A_CREDENTIAL = rf"=|://|-u|Bearer|Basic|redis-cli|mysql|mariadb|(?i:{_SECRET_WORD})"
 # These would garble prose, such as `cannot fetch token: timed out`, so they are only for code.
 _SETTING = (
     r"(?<![\w.-])[\w.-]{0,80}(?:pass(?:word|wd|phrase)?|pwd|secret|token|credentials?|dsn"
@@ -46,6 +46,8 @@ _HIDE_IN_CODE_AFTER = (
     r"(?i)(\b(?:echo|printf) +)[^;&|>\n]{0,200}[^\s;&|>]"
     rf"(?= *(?:\|[^;&|\n]{{0,200}}(?:passwd|password-stdin)|>>? *\S{{0,200}}(?:{_SECRET_WORD})))",
 )
+# Each of those needs one of these. For a text with none, they need not even be compiled.
+_SIGN_IN_CODE = rf"(?i){_SECRET_WORD}|identified by|env|login|mongo|sqlcmd|bcp|mosquitto|ldap"
 _SHORTEST_SECRET = 6
 _LONGEST_SHOWN = 400
 _MOST_PROGRAMS = 6
@@ -75,6 +77,8 @@ def redact_code(text: str, longest: int | None = None) -> str:
     `"--token", "x"` and `ENV NAME x`. Text is cut short at `longest` characters, if that is given.
     """
     text = redact(text, longest)
+    if not re.search(_SIGN_IN_CODE, text):
+        return text
     for pattern in _HIDE_IN_CODE_AFTER:
         text = re.sub(pattern, rf"\g<1>{HIDDEN}", text)
     return text

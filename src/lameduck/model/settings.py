@@ -17,16 +17,18 @@ def normalised(name: str) -> str:
 @lru_cache(maxsize=1024)
 def glob_matcher(*globs: str) -> Callable[[str], bool]:
     """Return a test of whether a text matches any of these globs, in which `*` is any text."""
-    # Compiling a pattern is slow, so the globs with no `*` after their start stay out of it.
-    endings = tuple(glob[1:] for glob in globs if glob.rfind("*") == 0)
-    wild = [_glob_regex(glob) for glob in globs if "*" in glob[1:]]
-    if not wild:
-        return lambda text: text in globs or text.endswith(endings)
-    regex = "|".join(wild)
-    return lambda text: text in globs or text.endswith(endings) or bool(re.fullmatch(regex, text))
+    wild = [glob.split("*") for glob in globs if "*" in glob]
+    return lambda text: text in globs or any(_has_in_order(text, parts) for parts in wild)
 
 
-def _glob_regex(glob: str) -> str:
-    first, *middle, last = map(re.escape, glob.split("*"))
-    # Without the atomic groups, a glob with many `*` takes exponential time to fail.
-    return first + "".join(f"(?>.*?{each})" for each in middle) + f".*{last}"
+def _has_in_order(text: str, parts: list[str]) -> bool:
+    """Return whether `text` is these parts, with any text between each of them and the next."""
+    if not (text.endswith(parts[-1]) and text.startswith(parts[0])):
+        return False
+    position = len(parts[0])
+    for part in parts[1:-1]:
+        found = text.find(part, position)
+        if found < 0:
+            return False
+        position = found + len(part)
+    return position <= len(text) - len(parts[-1])
