@@ -93,8 +93,9 @@ class Workload:
         pods."""
         self.injected = injected_proxy_of(template, scope.inventory, scope.cluster)
         """The proxy that a service mesh will add to the pods, or None if there is none."""
-        measured = max(filter(None, map(self.measured_delay, self.exposures)), default=0)
-        if measured > self.cluster.routing_delay:
+        self._routing_delays = self._routing_delay_fields(self.exposures)
+        measured = _longest(self._routing_delays) if self.exposures else None
+        if measured and measured > self.cluster.routing_delay:
             self.cluster = replace(self.cluster, routing_delay=measured)
 
     def measured_delay(self, exposure: Exposure) -> float | None:
@@ -104,8 +105,7 @@ class Workload:
         the Service, its routes or the Namespace. Return None if none of them has one that is a
         duration above zero.
         """
-        fields = self._routing_delay_fields([exposure])
-        return max(filter(None, (duration_or_none(each.text()) for each in fields)), default=None)
+        return _longest(self._routing_delay_fields([exposure]))
 
     def malformed_routing_delays(self) -> list[Field]:
         """Return the workload's `lameduck/routing-delay` annotations that are not durations.
@@ -115,7 +115,7 @@ class Workload:
         """
         return [
             each
-            for each in self._routing_delay_fields(self.exposures)
+            for each in self._routing_delays
             if not each.is_placeholder and duration_or_none(each.text()) is None
         ]
 
@@ -337,3 +337,7 @@ class Workload:
         if configured and configured.seconds >= seconds:
             return None
         return Duration(annotations.DRAIN_TIME, seconds, field)
+
+
+def _longest(durations: Iterable[Field]) -> float | None:
+    return max(filter(None, (duration_or_none(each.text()) for each in durations)), default=None)
