@@ -27,8 +27,9 @@ wheel: | $(BIN)/pip ## Build the wheel into dist/
 quick: bytecode ## The linters, beside the tests that are neither slow nor costly; under a minute
 	$(MAKE) --no-print-directory --jobs=2 lint quick-tests
 
+# The third worker uses a core while another waits for a timeout.
 quick-tests: .venv/.dev
-	$(BIN)/pytest -n 2 -q --dist worksteal -m "not slow and not costly and not stacks"
+	$(BIN)/pytest -n 3 -q --dist worksteal -m "not slow and not costly and not stacks"
 
 oldest: ## The quick and costly tests, with the oldest version of each dependency that pyproject.toml allows
 	$(PYTHON) -m venv --clear .tools/oldest
