@@ -1,4 +1,4 @@
-"""How much of a grace period a stop may use, and how long a grace period a stop needs."""
+"""How much of a grace period a stop may use, and how long a sleep and grace period it needs."""
 
 import math
 
@@ -8,6 +8,22 @@ DEFAULT_ROUTING_DELAY = 1.0
 """New connections keep arriving for this many seconds after the stop request, by default."""
 LEAST_SLEEP = 5
 """The shortest preStop sleep that lameduck advises for a pod behind a Service, in seconds."""
+BUSY_ROUTING_DELAY = 4
+"""A busy proxy may go on routing to a terminating pod for this many seconds.
+
+A quiet proxy acts on a change at once, so no measurement of it shows this. A busy one acts in
+batches: by default every 2 s for Traefik (`providersThrottleDuration`), and every 3.3 s for
+ingress-nginx (`--sync-rate-limit`).
+"""
+
+
+def sleep_for_routing(routing_delay: float) -> int:
+    """Return the seconds of preStop sleep to advise for a pod behind an ordinary Service.
+
+    `routing_delay` is the seconds for which proxies keep sending requests to a terminating pod. The
+    result is one more than that, rounded up, and at least 5.
+    """
+    return max(LEAST_SLEEP, math.ceil(routing_delay) + 1)
 
 
 def is_near_miss(used: float, grace: float) -> bool:

@@ -5,6 +5,7 @@ starts to fail when the last of them is deleted, but the load balancer needs sev
 https://kubernetes.io/blog/2022/12/30/advancements-in-kubernetes-traffic-engineering/
 """
 
+import math
 from collections.abc import Sequence
 
 from msgspec import Struct
@@ -19,7 +20,7 @@ from lameduck.workload.services import Exposure
 # These announce the address from the nodes themselves, and have no health check to wait for.
 _WITHOUT_HEALTH_CHECKS = ("metallb", "cilium", "kube-vip")
 
-HEALTH_CHECK_MARGIN = 5
+_MARGIN = 5
 """The seconds by which a sleep should outlast a load balancer's health checks of the node."""
 
 
@@ -42,6 +43,14 @@ class NodeHealthCheck(Struct, frozen=True):
         That is the time between two health checks, times the number of checks that must fail.
         """
         return self.interval * self.failures
+
+    def advised_sleep(self, routing_delay: float) -> int:
+        """Return the seconds of preStop sleep that outlast these checks, with a margin.
+
+        The sleep also outlasts `routing_delay`, the seconds for which the cluster's own proxies
+        keep sending requests to a terminating pod.
+        """
+        return math.ceil(max(self.takes, routing_delay)) + _MARGIN
 
 
 def health_check_of(exposure: Exposure, placements: Sequence[Placement]) -> NodeHealthCheck | None:

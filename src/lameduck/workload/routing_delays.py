@@ -1,10 +1,9 @@
 """How long load balancers send requests to a terminating pod, and the sleep that covers that."""
 
-import math
 from collections.abc import Iterator
 
-from lameduck.model.grace import LEAST_SLEEP
-from lameduck.workload.health_checks import HEALTH_CHECK_MARGIN, health_check_of
+from lameduck.model.grace import sleep_for_routing
+from lameduck.workload.health_checks import NodeHealthCheck, health_check_of
 from lameduck.workload.workload import Workload
 
 
@@ -14,7 +13,7 @@ def load_balancer_delay(workload: Workload) -> float:
     Return 0 if the workload's Services and Ingresses show no such load balancer.
     """
     direct = (each.balancer.least_delay for each in workload.exposures if each.balancer)
-    return max([0.0, *direct, *_health_check_times(workload)])
+    return max([0.0, *direct, *(each.takes for each in _health_checks(workload))])
 
 
 def sleep_that_check_advises(workload: Workload, routing_delay: float) -> int:
@@ -25,13 +24,10 @@ def sleep_that_check_advises(workload: Workload, routing_delay: float) -> int:
     in front of the workload needs.
     """
     direct = (each.balancer.advised_delay for each in workload.exposures if each.balancer)
-    by_node = (
-        math.ceil(max(each, routing_delay)) + HEALTH_CHECK_MARGIN
-        for each in _health_check_times(workload)
-    )
-    return max(LEAST_SLEEP, math.ceil(routing_delay) + 1, *direct, *by_node)
+    by_node = (each.advised_sleep(routing_delay) for each in _health_checks(workload))
+    return max([sleep_for_routing(routing_delay), *direct, *by_node])
 
 
-def _health_check_times(workload: Workload) -> Iterator[float]:
+def _health_checks(workload: Workload) -> Iterator[NodeHealthCheck]:
     checks = (health_check_of(each, workload.placements) for each in workload.exposures)
-    return (each.takes for each in checks if each and each.cloud_is_known)
+    return (each for each in checks if each and each.cloud_is_known)

@@ -1,6 +1,5 @@
 """Find a pod that closes its port before a load balancer's health check has failed its node."""
 
-import math
 from collections.abc import Iterator
 
 from lameduck.check.fault import Violation
@@ -8,7 +7,7 @@ from lameduck.model.durations import seconds
 from lameduck.model.findings import Severity
 from lameduck.model.words import count
 from lameduck.workload import edits
-from lameduck.workload.health_checks import HEALTH_CHECK_MARGIN, health_check_of
+from lameduck.workload.health_checks import health_check_of
 from lameduck.workload.workload import Workload
 
 
@@ -25,7 +24,7 @@ def violations(workload: Workload) -> Iterator[Violation]:
         if not (early := workload.first_to_close(exposure, within=check.takes)):
             continue
         container, serves_for = early
-        sleep = math.ceil(max(check.takes, workload.cluster.routing_delay)) + HEALTH_CHECK_MARGIN
+        sleep = check.advised_sleep(workload.cluster.routing_delay)
         doubt = workload.clients.why_no_delay
         if not (doubt or check.cloud_is_known):
             doubt = "No annotation or --platform names the cloud, so the quickest one is assumed."

@@ -1,11 +1,10 @@
 """Find a stopping pod that closes its port while its Service still sends it new connections."""
 
-import math
 from collections.abc import Iterator
 
 from lameduck.check.fault import Violation
 from lameduck.model.findings import Severity
-from lameduck.model.grace import LEAST_SLEEP
+from lameduck.model.grace import sleep_for_routing
 from lameduck.workload import edits
 from lameduck.workload.health_checks import health_check_of
 from lameduck.workload.workload import Workload
@@ -26,7 +25,7 @@ def violations(workload: Workload) -> Iterator[Violation]:
         if not (early := workload.first_to_close(exposure, within=routing_delay)):
             continue
         container, helps = early[0], clients.need_a_delay
-        sleep = max(LEAST_SLEEP, math.ceil(routing_delay) + 1)
+        sleep = sleep_for_routing(routing_delay)
         yield Violation(
             container.hook.at if container.hook else container.at["name"],
             "Nothing delays the stop for as long as routing takes to catch up, so the server "
