@@ -141,6 +141,31 @@ def test_check_gives_the_same_sleep_with_the_printed_setting(case, advised, tmp_
     assert f"sleep: {{seconds: {advised}}}" in in_process("check", ".", cwd=tmp_path).said
 
 
+def with_traffic(live, **changes):
+    traffic = replace(live.observation.traffic, **changes)
+    return replace(live, observation=replace(live.observation, traffic=traffic))
+
+
+def test_quick_routing_in_a_quiet_cluster_leaves_time_for_a_busy_proxy_and_a_slow_request():
+    found = report(with_traffic(stop((-1, 0.07), sleep=5, ended_at=5.02), latency=8))
+    assert found.worst.observation.disruption.routing.setting == 4
+    assert found.recommendation.pre_stop_seconds == 13
+    assert 'routing-delay = "4s"' in found.worst.findings[0].cure
+
+
+@pytest.mark.parametrize("failure", [{}, {"sleep": 5, "ended_at": 5.02}], ids=["refused", "cut"])
+def test_sparse_requests_can_miss_the_pod_and_so_give_a_longer_delay(failure):
+    # At 2 requests a second over 3 pods, one pod can get none for 5.7 s.
+    found = report(with_traffic(stop((0, 0.5), **failure), rate=2))
+    assert found.worst.observation.disruption.routing.setting == 13
+    assert found.recommendation.pre_stop_seconds == 14
+
+
+def test_a_quick_measurement_does_not_undercut_an_annotated_delay():
+    found = report(stop((0, 0.4), annotations={"lameduck/routing-delay": "9s"}))
+    assert found.recommendation.pre_stop_seconds == 10
+
+
 def test_every_run_is_advised_for_the_slowest_routing_of_any():
     found = report(stop(sleep=3), stop((3, 3.5), sleep=3), stop((3.7, 3.8), sleep=3))
     assert [run.recommendation.pre_stop_seconds for run in found.runs] == [10, 10, 10]

@@ -4,6 +4,7 @@ import json
 from dataclasses import replace
 
 import pytest
+import yaml
 
 from lameduck.engines.container import ContainerSnapshot, Exit, HookExit, Isolation, Process
 from lameduck.manifests.loading import load_objects
@@ -37,35 +38,69 @@ GKE = {
     "metadata": {"name": "web", "annotations": {"cloud.google.com/l4-rbs": "enabled"}},
     "spec": service("web", type="LoadBalancer", externalTrafficPolicy="Local")["spec"],
 }
+ANNOTATED = {"metadata": {"name": "web", "annotations": {"lameduck/routing-delay": "9s"}}}
+HEADLESS = service("web", clusterIP="None", ports=[{"name": "grpc", "port": 8080}])
+REFUSED = Request(0.5, 0.501, RequestOutcome.REFUSED)
 
 
-def result_of(plan, stop, *requests, program="app", isolation=Isolation.CONTAINER):
+def result_of(plan, stop, *requests, program="app", isolation=Isolation.CONTAINER, latency=0.5):
     process = Process(1, 0, (program,), frozenset({"SIGTERM", "SIGINT"}))
     snapshots = [ContainerSnapshot(-1, (process,), frozenset(), frozenset())]
-    log = TrafficLog([WARM_UP, *requests], 0, 0.5, 2, Pace()) if plan.traffic else None
+    log = TrafficLog([WARM_UP, *requests], 0, latency, 2, Pace()) if plan.traffic else None
     return diagnose(Observation(plan, isolation, "", -5, snapshots, stop, log))
 
 
-def planned(service_fields, routing_delay=1.0, **app_fields):
+def planned(service_fields, routing_delay=1.0, beside=(), **app_fields):
     """Return a Deployment with no preStop hook and its Service, as selected, and their plan."""
     app = {"name": "app", "image": "shop/web", "ports": [{"containerPort": 8080}]} | app_fields
-    objects = [workload(pod_of(app), 2), service("web") | service_fields]
+    objects = [workload(pod_of(app, *beside), 2), service("web") | service_fields]
     selected = SelectedWorkload(load_objects("test", Origin.FILE, objects), 0, ClusterFacts())
     traffic = TrafficPlan(parse_url("/slow"), routing_delay=routing_delay)
     base = RehearsalPlan(PodLifecycle(()), traffic)
     return objects, selected, plan_for_manifest(selected, base, Overrides())
 
 
-@pytest.mark.parametrize(("fields", "is_plain"), [({}, True), (ALB, False), (GKE, False)])
+@pytest.mark.parametrize(
+    ("fields", "is_plain"), [({}, True), (ALB, False), (GKE, False), (ANNOTATED, False)]
+)
 def test_a_pod_s_fix_has_the_sleep_that_check_advises(fields, is_plain):
     objects, selected, plan = planned(fields)
-    run = result_of(plan, EXITS, Request(0.5, 0.501, RequestOutcome.REFUSED))
+    run = result_of(plan, EXITS, REFUSED)
     fixed, _ = with_fixes(selected, RehearsalReport((run,)))
     sleep = fixed.workload.containers[0].hook.analysis.least
     assert (sleep == 5, plan.traffic.routing_delay == 1) == (is_plain, is_plain)
     checked = in_process("check", "-", stdin="\n---\n".join(map(json.dumps, objects)))
     for advice in (checked.said, run.findings[0].cure):
         assert f"sleep: {{seconds: {sleep:g}}}" in advice
+
+
+PROXY = {"name": "db", "image": "gcr.io/cloud-sql-connectors/cloud-sql-proxy:2.14.0"}
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param({"service_fields": ANNOTATED, "routing_delay": 2}, id="an annotated delay"),
+        pytest.param({"service_fields": HEADLESS}, id="clients that cache DNS"),
+        pytest.param({"service_fields": {}, "beside": [PROXY]}, id="a sidecar"),
+    ],
+)
+def test_no_sleep_is_shorter_than_the_one_that_check_writes(case, tmp_path):
+    objects, selected, plan = planned(**case, command=["gunicorn", "app:app"])
+    fixed, _ = with_fixes(selected, RehearsalReport((result_of(plan, EXITS, REFUSED),)))
+    (file := tmp_path / "web.yaml").write_text(yaml.safe_dump_all(objects))
+    in_process("check", "--fix", "web.yaml", cwd=tmp_path)
+    pod = next(yaml.safe_load_all(file.read_text()))["spec"]["template"]["spec"]
+    by_check = [each["lifecycle"]["preStop"]["sleep"]["seconds"] for each in pod["containers"]]
+    assert max(by_check) > 5
+    assert [each.hook.analysis.least for each in fixed.workload.containers] == by_check
+
+
+def test_a_pod_that_abandons_requests_sleeps_through_a_busy_proxy_s_delay_and_one_request():
+    _, _, plan = planned({})
+    run = result_of(plan, EXITS, Request(-0.1, 0.4, RequestOutcome.RESET), latency=8)
+    assert run.recommendation.pre_stop_seconds == 13
+    assert "routing delay (4s behind a busy proxy)" in run.findings[0].cure
 
 
 @pytest.mark.parametrize(
@@ -78,7 +113,7 @@ def test_a_pod_s_fix_has_the_sleep_that_check_advises(fields, is_plain):
 )
 def test_a_sleep_that_cannot_be_added_is_refused_with_the_reason(lifecycle, words):
     _, selected, plan = planned({}, lifecycle=lifecycle)
-    run = result_of(plan, EXITS, Request(0.5, 0.501, RequestOutcome.REFUSED))
+    run = result_of(plan, EXITS, REFUSED)
     fixed, (reason,) = with_fixes(selected, RehearsalReport((run,)))
     assert (words in reason, fixed.changes_since(selected)) == (True, [])
 

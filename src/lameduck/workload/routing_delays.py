@@ -19,10 +19,12 @@ def load_balancer_delay(workload: Workload) -> float:
 def sleep_that_check_advises(workload: Workload, routing_delay: float) -> int:
     """Return the seconds of preStop sleep that `lameduck check` advises for the workload.
 
-    `routing_delay` is the seconds for which proxies keep sending requests to a terminating pod. The
-    result is one more than that, rounded up. It is at least 5, and at least what any load balancer
-    in front of the workload needs.
+    `routing_delay` is the seconds for which proxies keep sending requests to a terminating pod,
+    unless a `lameduck/routing-delay` annotation gives more. The result is one more than that,
+    rounded up. It is at least 5, and at least what any load balancer in front of the workload
+    needs.
     """
+    routing_delay = max(routing_delay, workload.cluster.routing_delay)
     direct = (each.balancer.advised_delay for each in workload.exposures if each.balancer)
     by_node = (each.advised_sleep(routing_delay) for each in _health_checks(workload))
     return max([sleep_for_routing(routing_delay), *direct, *by_node])

@@ -6,11 +6,10 @@ when busy. So the sleep keeps a margin, and is never shorter than `lameduck chec
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import replace
 
 from lameduck.model.durations import seconds
-from lameduck.model.grace import NEAR_MISS_SHARE
+from lameduck.model.grace import BUSY_ROUTING_DELAY, NEAR_MISS_SHARE
 from lameduck.model.words import with_code
 from lameduck.rehearse.cluster.disruption import Routing
 from lameduck.rehearse.diagnosis.facts import Loss, StopFacts
@@ -25,20 +24,23 @@ Behind Traefik, rollouts beside other deploys lost requests for twice as long as
 """
 
 
-def longest_delay(routings: Iterable[Routing]) -> float:
-    """Return the most seconds for which requests still reached a terminating pod in any test run.
+def possible_delay(routing: Routing, unseen: float) -> float:
+    """Return the seconds for which a terminating pod may have been sent requests in one test run.
 
-    Each measurement counts by its upper bound, or by its lower bound if it has no upper one.
+    That is the measurement's upper bound. If it has none, it is the lower bound plus `unseen`, the
+    seconds for which the test's requests can all have missed a pod that was still routed to. It is
+    0 if nothing was measured, as when no request failed.
     """
-    return max((each.at_most or each.at_least for each in routings), default=0.0)
+    return routing.at_most or (routing.at_least + unseen if routing.at_least else 0.0)
 
 
 def delay_with_margin(measured: float, assumed: float) -> int:
     """Return how many seconds to assume that proxies keep sending requests to a terminating pod.
 
-    That is twice the `measured` time, or the configured time `assumed` if more, rounded up.
+    That is twice the `measured` time, or the configured time `assumed` if more, rounded up. It is
+    at least 4, since a quiet proxy's delay says nothing of how it batches changes when busy.
     """
-    return math.ceil(max(_MARGIN_FACTOR * measured, assumed))
+    return math.ceil(max(_MARGIN_FACTOR * measured, assumed, BUSY_ROUTING_DELAY))
 
 
 def with_safe_sleep(advice: Recommendation, facts: StopFacts, workload: Workload) -> Recommendation:
@@ -72,7 +74,7 @@ def with_safe_sleep(advice: Recommendation, facts: StopFacts, workload: Workload
 def explain_sleep(sleep: int, measured: float, facts: StopFacts, workload: Workload) -> str:
     """Return text that tells the user how a recommended preStop sleep of `sleep` seconds adds up.
 
-    `measured` is the seconds for which requests still reached a terminating pod, and
+    `measured` is the seconds for which requests may still have reached a terminating pod, and
     `facts.routing_delay` is that time with a margin. The text ends with the config line that makes
     `lameduck check` assume the same routing delay.
     """
@@ -85,8 +87,9 @@ def explain_sleep(sleep: int, measured: float, facts: StopFacts, workload: Workl
         then = "It cannot see how long requests take, so keep the sleep that is recommended here."
     return with_code(
         f"The recommended sleep is {sleep}s: {delay}s for routing, and {sleep - delay}s {rest}. "
-        f"Routing took {seconds(measured)} here, and is given at least twice that, since it can be "
-        "slower on a busy day.\n\n"
+        f"Routing may have taken {seconds(measured)} here. It is given at least twice that, and "
+        f"never less than {BUSY_ROUTING_DELAY}s, since proxies are slower when many pods "
+        "change.\n\n"
         "To have `lameduck check` allow for the same routing delay, put the line below in "
         f".lameduck.toml. {then} lameduck's chart takes that file as "
         "`--set-file config=.lameduck.toml`.",

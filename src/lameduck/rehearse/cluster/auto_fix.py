@@ -185,7 +185,7 @@ def _cure(live: LiveWorkload, target: Target, container: str, sleep: int) -> str
     if not change.delay:
         return restart.after(NEW_PODS_ARE_FIXED if live.guard_is_known else MAY_BE_FIXED)
     tell = with_code(
-        f"It needs a {sleep}s sleep, which allows for routing twice as slow as was measured. The "
+        f"It needs a {sleep}s sleep, which allows for slower routing than was measured. The "
         "auto-fix guard gives less, so tell it the delay:",
         annotate_command(live, target, change.delay),
     )

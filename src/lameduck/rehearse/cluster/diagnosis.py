@@ -19,7 +19,6 @@ from lameduck.model import remedies
 from lameduck.model import stop as sequence
 from lameduck.model.durations import seconds
 from lameduck.model.findings import Finding, Severity, Verdict, verdict_of
-from lameduck.model.grace import DEFAULT_ROUTING_DELAY
 from lameduck.model.knowledge.schema import Server
 from lameduck.model.rules import deadlines, exits
 from lameduck.model.rules import traffic as traffic_rules
@@ -234,9 +233,16 @@ def diagnose_live(stops: Sequence[LiveStop]) -> list[RunResult]:
     """
     has_failed = any(map(_failed_with_the_stop, stops))
     measured = [_with_routing(each, has_failed=has_failed) for each in stops]
-    disruptions = (each.observation.disruption for each in measured)
-    delay = sleeps.longest_delay(each.routing for each in disruptions if each and each.routing)
+    delay = max(map(_possible_delay, measured), default=0.0)
     return [_diagnose(each, delay) for each in measured]
+
+
+def _possible_delay(stop: LiveStop) -> float:
+    seen = stop.observation
+    if not (seen.traffic and seen.disruption and seen.disruption.routing):
+        return 0.0
+    unseen = time_to_hit_a_pod(stop.pods, seen.traffic.rate)
+    return sleeps.possible_delay(seen.disruption.routing, unseen)
 
 
 def _failed_with_the_stop(stop: LiveStop) -> bool:
@@ -319,7 +325,7 @@ def _diagnose(stop: LiveStop, measured_delay: float) -> RunResult:
     if seen.traffic and not disruption.reached_by:
         return _diagnose_unreached(stop, seen.stop, judged_requests, doubts)
     assumed = seen.plan.traffic.routing_delay if seen.plan.traffic else 0.0
-    delay = sleeps.delay_with_margin(measured_delay, assumed or DEFAULT_ROUTING_DELAY)
+    delay = sleeps.delay_with_margin(measured_delay, assumed)
     if disruption.routing and measured_delay:
         routing = replace(disruption.routing, setting=delay)
         seen = replace(seen, disruption=replace(disruption, routing=routing))

@@ -3,6 +3,7 @@
 import math
 
 from lameduck.model.actions import ExecAction, HttpGetAction, SleepAction
+from lameduck.model.grace import BUSY_ROUTING_DELAY
 from lameduck.rehearse.diagnosis.facts import Loss, StopFacts
 from lameduck.rehearse.traffic.request import RequestOutcome
 
@@ -34,10 +35,19 @@ def sleep_needed(facts: StopFacts) -> int | None:
     needed = [covers_routing, present + 1 if signal_was_early else present]
     if losses[Loss.ABANDONED] and facts.routing_delay:
         # A server that does not drain must be done with the last routed request by the signal.
-        needed.append(math.ceil(facts.routing_delay + facts.latency + _EXIT_TAKES))
+        needed.append(math.ceil(routing_to_allow_for(facts) + facts.latency + _EXIT_TAKES))
     if losses[Loss.QUEUED]:
         needed.append(math.ceil(_queue_empties_at(facts)) + _MARGIN)
     return max(*needed, facts.plan.least_sleep) if max(needed) > present else present
+
+
+def routing_to_allow_for(facts: StopFacts) -> float:
+    """Return the seconds of routing that a sleep must cover before the last request begins.
+
+    That is the rehearsal's routing delay. For a pod in a container engine, whose sleep `--fix`
+    writes, it is at least the 4 s that a busy proxy may take.
+    """
+    return max(facts.routing_delay, BUSY_ROUTING_DELAY if facts.plan.least_sleep else 0)
 
 
 def _queue_empties_at(facts: StopFacts) -> float:

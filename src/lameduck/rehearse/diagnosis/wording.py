@@ -14,6 +14,7 @@ from lameduck.rehearse.diagnosis import managers
 from lameduck.rehearse.diagnosis.facts import Loss, StopFacts
 from lameduck.rehearse.diagnosis.frameworks import known_server
 from lameduck.rehearse.diagnosis.recommend import has_had_more_grace
+from lameduck.rehearse.diagnosis.sleep import routing_to_allow_for
 from lameduck.rehearse.judged_requests import endings
 from lameduck.rehearse.result import Recommendation
 from lameduck.rehearse.traffic.request import Request
@@ -108,10 +109,12 @@ def _sleep_instead(facts: StopFacts) -> str:
     """
     if not facts.losses[Loss.ABANDONED]:
         return ""
+    delay = seconds(routing_to_allow_for(facts))
+    if routing_to_allow_for(facts) > facts.routing_delay:
+        delay += " behind a busy proxy"
     return (
-        f"{_SLEEP_INSTEAD} It must last for the routing delay ({seconds(facts.routing_delay)}) "
-        "plus your slowest request. Even then, a request that a keep-alive client sends late is "
-        "lost."
+        f"{_SLEEP_INSTEAD} It must last for the routing delay ({delay}) plus your slowest request. "
+        "Even then, a request that a keep-alive client sends late is lost."
     )
 
 

@@ -5,6 +5,7 @@ from the test's measurements.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 from lameduck.check.fault import Fault
@@ -36,25 +37,33 @@ def with_fixes(
     The tested container gets the recommended sleep if requests were lost, or after any conclusive
     rehearsal in a cluster. That edit is refused if it has a hook that is neither a sleep nor a
     `sh -c` script, or if its platform, image or mesh proxy allows no such sleep.
+
+    After a rehearsal on this machine, a sleep that was added or raised is then lengthened if
+    `lameduck check` would find it too short, as for a sidecar that must outlast the app's drain.
     """
-    selected, refusals = _apply_check_fixes(selected, report)
+    original = selected.workload
+    selected, refusals = _apply_check_fixes(selected, _fixes_an_error_of(report))
     for make_fix in (_add_pre_stop_sleep, _keep_other_containers, _raise_grace_period):
         try:
             if fix := make_fix(selected.workload, report):
                 selected = selected.edited(fix)
         except CannotEditError as error:
             refusals.append(str(error))
+    delayed = {name for name, _ in _sleeps(selected.workload) - _sleeps(original)}
+    if delayed and not report.worst.observation.disruption:
+        selected, refused = _apply_check_fixes(
+            selected, lambda fault: fault.advised_sleep > 0 and fault.container in delayed
+        )
+        refusals += refused
     return selected, refusals
 
 
-def _apply_check_fixes(
-    selected: SelectedWorkload, report: RehearsalReport
-) -> tuple[SelectedWorkload, list[str]]:
-    """Apply the edits that `lameduck check --fix` has for the errors that a rehearsal found.
+def _sleeps(workload: Workload) -> set[tuple[str, float]]:
+    return {(each.name, each.hook.analysis.least) for each in workload.containers if each.hook}
 
-    Edits marked unsafe are included, since another rehearsal tests them. Return the edited
-    workload, and the reason for each edit that could not be made.
-    """
+
+def _fixes_an_error_of(report: RehearsalReport) -> Callable[[Fault], bool]:
+    """Return a test of whether a fault's edit cures an error that a rehearsal found."""
     wanted = {
         (rule, finding.container)
         for finding in report.worst.findings
@@ -62,12 +71,23 @@ def _apply_check_fixes(
         for rule in (finding.rule, *relations.causes_of(finding.rule, relations.Relation.FIXES))
         if rule not in relations.CURED_BY_A_SLEEP
     }
+    return lambda fault: (fault.rule.id, fault.container) in wanted
+
+
+def _apply_check_fixes(
+    selected: SelectedWorkload, accepts: Callable[[Fault], bool]
+) -> tuple[SelectedWorkload, list[str]]:
+    """Apply the edits that `lameduck check --fix` has for the faults that `accepts` is true of.
+
+    Edits marked unsafe are included, since another rehearsal tests them. Return the edited
+    workload, and the reason for each edit that could not be made.
+    """
     own = selected.workload.manifest
 
     def is_wanted(fault: Fault) -> bool:
         in_own_file = fault.manifest.document.source.name == own.document.source.name
         is_own = in_own_file and fault.manifest.ref == own.ref
-        return is_own and (fault.rule.id, fault.container) in wanted
+        return is_own and accepts(fault)
 
     runner = RuleRunner(selected.cluster)
     result = apply_fixes(runner, selected.manifests, runner.run(selected.manifests), is_wanted)

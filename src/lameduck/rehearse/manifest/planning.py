@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec import structs
 
+from lameduck.check.rules import delay_too_short_for_dns
 from lameduck.engines.oci.engine import Engine
 from lameduck.engines.oci.images import ImageConfig
 from lameduck.images.description import Image, image_named
@@ -43,8 +44,8 @@ def plan_for_manifest(
 
     If the user gave no URL, a request is guessed, but in two cases none is sent. One is that the
     pod has no port. The other is that the manifests have Services, none selects this pod, and the
-    user gave no --port. Behind a known cloud load balancer, the default routing delay gives way to
-    that load balancer's.
+    user gave no --port. The default routing delay gives way to that of a known cloud load balancer,
+    or of a `lameduck/routing-delay` annotation, if it is longer.
     """
     workload = selected.workload
     traffic = base.traffic
@@ -57,7 +58,9 @@ def plan_for_manifest(
             traffic = None
         routing_delay = traffic.routing_delay if traffic else 0.0
         if traffic and routing_delay == DEFAULT_ROUTING_DELAY:
-            longer = max(routing_delay, load_balancer_delay(workload))
+            longer = max(
+                routing_delay, workload.cluster.routing_delay, load_balancer_delay(workload)
+            )
             traffic = replace(traffic, routing_delay=longer)
         allowed = max(ports.time_to_start(each.at) for each in workload.containers)
         return replace(
@@ -69,8 +72,14 @@ def plan_for_manifest(
             sandbox_spec=sandbox_spec_of(workload, overrides, main.name),
             workload=workload.manifest.ref,
             places={each.name: ports.file_and_line(each.at) for each in workload.containers},
-            least_sleep=sleep_that_check_advises(workload, routing_delay),
+            least_sleep=_least_sleep(workload, routing_delay),
         )
+
+
+def _least_sleep(workload: Workload, routing_delay: float) -> int:
+    """Return the sleep that `check` advises for proxies, or for cached DNS records if longer."""
+    by_dns = (e.advised_sleep for e in delay_too_short_for_dns.violations(workload) if e.fix)
+    return max([sleep_that_check_advises(workload, routing_delay), *by_dns])
 
 
 def plan_for_image(
