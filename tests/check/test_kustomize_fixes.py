@@ -1,10 +1,16 @@
 """Fixes of kustomizations, which go into bases and patches and are proved with real builds."""
 
+import json
 import re
 
 import pytest
 import yaml
 
+from lameduck.manifests.drafts import Drafts
+from lameduck.manifests.kustomize import render_kustomization
+from lameduck.manifests.kustomize_layers import KustomizeTree
+from lameduck.manifests.loading import manifests_of
+from lameduck.manifests.releases.release import KustomizeBuild
 from tests.support.cli import in_process
 from tests.support.manifests import GRACE, as_yaml, deployment, mounting, obj, write
 from tests.support.needs import need_programs
@@ -59,6 +65,120 @@ def test_a_field_is_edited_in_the_patch_that_sets_it(tmp_path, overlay, file):
     before = (tmp_path / file).read_text()
     assert edited(check(tmp_path, "--fix")) == [file]
     assert (tmp_path / file).read_text() == before.replace("35", "55")
+
+
+def patch_for(target, patch):
+    return {"target": target, "patch": json.dumps(patch)}
+
+
+@pytest.mark.parametrize("selector", ["labelSelector", "annotationSelector"])
+def test_only_the_patch_whose_selector_matches_is_edited(tmp_path, selector):
+    base = {"resources": ["web.yaml"], "labels": [{"pairs": {"tier": "web"}}]}
+    base["commonAnnotations"] = {"tier": "web"}
+    patches = [{"path": f"{e}.yaml", "target": {selector: f"tier={e}"}} for e in ("web", "db")]
+    files = {"prod/web.yaml": PATCH, "prod/db.yaml": PATCH, "base/kustomization.yaml": base}
+    write(tmp_path, BASE | files | {"prod/kustomization.yaml": OVERLAY | {"patches": patches}})
+    assert {e["file"] for e in check(tmp_path)["findings"]}.isdisjoint({"prod/db.yaml"})
+    assert edited(check(tmp_path, "--fix")) == ["prod/web.yaml"]
+
+
+TARGETS = [
+    *({key: each} for key in ("labelSelector", "annotationSelector") for each in ("a", "!a")),
+    *({"labelSelector": each} for each in ("a=1", "a in (2,3)", "a!=2,own")),
+    *({"name": each} for each in ("web", "b-web", "m-b-web", "p-m-b-web", "w.*", "we")),
+    *({"namespace": each} for each in ("default", "shop", "other")),
+    *({"group": each, "version": "v1"} for each in ("apps", "batch")),
+    {"version": "v2"},
+]
+LABELLED = {"labels": [{"pairs": {"a": "2"}}], "commonAnnotations": {"a": "2"}, "namespace": "shop"}
+WEB = {"name": "web"}
+
+
+def relabelled(target):
+    metadata = {"name": "b-web", "labels": {"a": "1", "own": None}}
+    return {
+        "patches": [patch_for(target, obj("Deployment", api="apps/v1") | {"metadata": metadata})]
+    }
+
+
+def operations(*each):
+    listed = [{"op": op, "path": f"/metadata/{path}", "value": value} for op, path, value in each]
+    return {"patches": [patch_for(WEB, listed)]}
+
+
+@pytest.mark.parametrize(
+    ("below", "own", "key"),
+    [
+        pytest.param({}, LABELLED, "patches", id="its own labels come later"),
+        pytest.param({}, LABELLED, "patchesJson6902", id="but before this kind of patch"),
+        pytest.param({}, LABELLED, "overrides", id="and after the patches of Flux"),
+        pytest.param(LABELLED, {}, "patches", id="a base's labels"),
+        pytest.param({"commonLabels": {"a": "1"}}, {}, "patches", id="commonLabels"),
+        pytest.param({}, relabelled(None), "patches", id="a null removes a label"),
+        pytest.param({}, relabelled(WEB), "patches", id="unless its patch has a target"),
+        pytest.param(
+            LABELLED,
+            operations(("remove", "annotations/a", None), ("replace", "labels", {"a": "3"})),
+            "patches",
+            id="JSON patches",
+        ),
+        pytest.param(operations(("add", "namespace", "other")), {}, "patches", id="moved"),
+    ],
+)
+def test_a_patch_is_traced_to_an_object_only_if_kustomize_applies_it(tmp_path, below, own, key):
+    # Each patch adds a field of its own, so one build shows which of them were applied.
+    probes = [
+        patch_for({"name": ".*"} | target, [{"op": "add", "path": f"/probe{index}", "value": "x"}])
+        for index, target in enumerate(TARGETS)
+    ]
+    web = deployment()
+    web["metadata"] = {"name": "web", "labels": {"own": "yes"}}
+    top = {"resources": ["../mid"], "namePrefix": "p-"} | own
+    overrides = json.dumps({"patches": probes}) if key == "overrides" else ""
+    if not overrides:
+        top[key] = [*top.get(key, ()), *probes]
+    files = {
+        "base/web.yaml": web,
+        "base/kustomization.yaml": {"resources": ["web.yaml"], "namePrefix": "b-"},
+        "mid/kustomization.yaml": {"resources": ["../base"], "namePrefix": "m-"} | below,
+        "prod/kustomization.yaml": top,
+    }
+    build = KustomizeBuild(write(tmp_path, files) / "prod/kustomization.yaml", overrides=overrides)
+    (built,) = manifests_of(render_kustomization(build))[0]
+    traced = KustomizeTree(build, Drafts()).trace(built)
+    applied = {each for each in built.data if each.startswith("probe")}
+    assert 0 < len(applied) < len(TARGETS)
+    assert {key for e in traced.layers for key in e.pointer if key.startswith("probe")} == applied
+
+
+def test_a_patch_with_no_target_is_for_the_object_in_its_own_namespace(tmp_path):
+    def in_namespace(name, manifest):
+        return manifest | {"metadata": {"name": "web", "namespace": name}}
+
+    config = {"resources": ["web.yaml"], "patches": [{"path": "a.yaml"}, {"path": "b.yaml"}]}
+    files = {f"prod/{each}.yaml": in_namespace(each, PATCH) for each in "ab"}
+    files["prod/web.yaml"] = [
+        in_namespace("a", deployment(hook=40)),
+        in_namespace("b", deployment()),
+    ]
+    write(tmp_path, files | {"prod/kustomization.yaml": config})
+    assert edited(check(tmp_path, "--fix")) == ["prod/a.yaml"]
+
+
+def test_a_patch_that_selects_a_transformer_s_label_is_still_edited(tmp_path):
+    transformer = obj("LabelTransformer", api="builtin")
+    transformer |= {
+        "labels": {"a": "1"},
+        "fieldSpecs": [{"path": "metadata/labels", "create": True}],
+    }
+    patches = [{"path": "grace.yaml", "target": {"labelSelector": "a=1"}}]
+    files = {
+        "base/kustomization.yaml": {"resources": ["web.yaml"], "transformers": ["labels.yaml"]},
+        "base/labels.yaml": transformer,
+        "prod/grace.yaml": PATCH,
+        "prod/kustomization.yaml": OVERLAY | {"patches": patches},
+    }
+    assert edited(check(write(tmp_path, BASE | files), "--fix")) == ["prod/grace.yaml"]
 
 
 def test_a_generated_base_is_not_promised_and_gets_a_patch(tmp_path):

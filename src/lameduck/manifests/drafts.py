@@ -211,3 +211,9 @@ def data_at(data: Data, path: Sequence[Key]) -> Data:
         else:
             return None
     return data
+
+
+def text_at(data: Data, *path: str) -> str:
+    """Return the string that a path of keys leads to in parsed data, or "" if there is none."""
+    found = data_at(data, path)
+    return found if isinstance(found, str) else ""

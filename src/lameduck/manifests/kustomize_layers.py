@@ -12,10 +12,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lameduck.manifests.discovery import KUSTOMIZATIONS
-from lameduck.manifests.drafts import Drafts, YamlPlace, data_at
+from lameduck.manifests.drafts import Drafts, YamlPlace, data_at, text_at
 from lameduck.manifests.edits import CannotEditError
 from lameduck.manifests.fields import Manifest
 from lameduck.manifests.kustomize import resources_of
+from lameduck.manifests.kustomize_targets import ObjectMetadata
 from lameduck.manifests.nodes import Key
 from lameduck.manifests.parsing import Data, ParseError, parse
 from lameduck.manifests.releases.release import KustomizeBuild
@@ -71,14 +72,11 @@ class TracedObject(Struct, eq=False):
     """An object that a kustomization builds, and the pieces of local files that make it.
 
     `layers` holds its definition and then its patches, in the order in which kustomize applies
-    them. Patches are matched by kind and name only, so one that a label selector or a namespace
-    keeps from this object is listed too.
+    them. After a step whose effect on the metadata is not known, such as a transformer plugin, a
+    patch is listed whatever its target's namespace and selectors are.
     """
 
-    kind: str
-    names: list[str]
-    """Its name in its own file, and then after each `namePrefix` or `nameSuffix` is added."""
-    namespace: str
+    metadata: ObjectMetadata
     layers: list[Layer]
 
 
@@ -97,21 +95,25 @@ class KustomizeTree:
         self.links: dict[Path, Path] = {}
         """This maps each path that goes through a symbolic link to its real path."""
         self.folder = (build.path if build.path.is_dir() else build.path.parent).resolve()
-        self._objects: list[TracedObject] = []
-        for path in resources_of(build):
-            if path.name in KUSTOMIZATIONS:
-                self._objects += self._build(path.parent.resolve(), [], ())
-            else:
-                self._objects += self._resources(self._path(path.parent.resolve(), path.name))
-        for component in build.components:
-            self._build(component.resolve(), self._objects, ())
         overrides = json.loads(build.overrides or "{}")
         self.declared_at = self._place_of_overrides(overrides)
         """Where a Flux or Argo CD object holds the `patches` that it adds to the build.
 
         It is `NOWHERE`, a place in /dev/null, if there are none or they are in no plain file.
         """
-        self._transform(self.folder, self.declared_at, overrides, self._objects)
+        self._objects: list[TracedObject] = []
+        own: list[tuple[YamlPlace, Data]] = []
+        for path in resources_of(build):
+            if path.name not in KUSTOMIZATIONS:
+                self._objects += self._resources(self._path(path.parent.resolve(), path.name))
+            elif path == build.path:
+                own = self._gather(self.folder, self._objects, ())
+            else:
+                self._objects += self._build(path.parent.resolve(), [], ())
+        for component in build.components:
+            self._build(component.resolve(), self._objects, ())
+        # Flux and Argo CD write their fields into the kustomization, so both apply in one pass.
+        self._transform(self.folder, [*own, (self.declared_at, overrides)], self._objects)
 
     def drafted_overrides(self) -> dict[str, Data]:
         """Return the kustomization that Flux or Argo CD applies on top of this build, as a dict.
@@ -128,7 +130,7 @@ class KustomizeTree:
 
     def _place_of_overrides(self, overrides: Data) -> YamlPlace:
         def texts(data: Data) -> list[str]:
-            return [_text(each, "patch") for each in _items(data, "patches")]
+            return [text_at(each, "patch") for each in _items(data, "patches")]
 
         if not (self.build.declared_in and texts(overrides)):
             return NOWHERE
@@ -151,21 +153,32 @@ class KustomizeTree:
         """
         name = manifest.ref.name
         names = {name, CONTENT_HASH.sub("", name) if manifest.kind == "ConfigMap" else name}
-        found = [o for o in self._objects if o.kind == manifest.kind and o.names[-1] in names]
+        of_kind = (each for each in self._objects if each.metadata.kind == manifest.kind)
+        found = [each for each in of_kind if each.metadata.names[-1] in names]
         if len(found) > 1:
-            found = [each for each in found if each.namespace == manifest.ref.namespace]
+            found = [e for e in found if e.metadata.namespaces[-1] == manifest.ref.namespace]
         return found[0] if len(found) == 1 else None
 
     def _build(
         self, folder: Path, objects: list[TracedObject], above: tuple[Path, ...]
     ) -> list[TracedObject]:
         """Apply the kustomization in `folder` to `objects`, which only a component is given."""
+        self._transform(folder, self._gather(folder, objects, above), objects)
+        return objects
+
+    def _gather(
+        self, folder: Path, objects: list[TracedObject], above: tuple[Path, ...]
+    ) -> list[tuple[YamlPlace, Data]]:
+        """Add the resources, ConfigMaps and components of the kustomization in `folder`.
+
+        Return a list of that kustomization's place and content, which is empty if there is none.
+        """
         paths = (self._path(folder, name) for name in KUSTOMIZATIONS)
         file = next((path for path in paths if path in self.files), None)
         documents = self._drafts.documents(file) if file and folder not in above else ()
         found = [(place, data) for place, data in documents if isinstance(data, dict)]
         if not found:
-            return objects
+            return []
         place, config = found[0]
         above = (*above, folder)
         for text in _strings_in(config):
@@ -174,24 +187,33 @@ class KustomizeTree:
             path = self._path(folder, name)
             objects += self._build(path, [], above) if path.is_dir() else self._resources(path)
         for generator in _items(config, "configMapGenerator"):
-            self._generate(folder, generator, objects)
+            self._generate(folder, generator, config.get("generatorOptions"), objects)
         for name in _strings_in(config.get("components")):
-            objects = self._build(self._path(folder, name), objects, above)
-        self._transform(folder, place, config, objects)
-        return objects
+            self._build(self._path(folder, name), objects, above)
+        return [(place, config)]
 
     def _transform(
-        self, folder: Path, place: YamlPlace, config: Data, objects: list[TracedObject]
+        self, folder: Path, configs: Sequence[tuple[YamlPlace, Data]], objects: list[TracedObject]
     ) -> None:
-        """Apply the patches, name affixes and namespace of the kustomization at `place`."""
-        for key in ("patchesStrategicMerge", "patches", "patchesJson6902"):
-            for index, entry in enumerate(_items(config, key)):
-                at = replace(place, block=(*place.path, key, index), path=())
-                self._patch(folder, at, entry, objects)
-        prefix, suffix = _text(config, "namePrefix"), _text(config, "nameSuffix")
-        for each in objects:
-            each.names.append(f"{prefix}{each.names[-1]}{suffix}")
-            each.namespace = _text(config, "namespace") or each.namespace
+        """Apply a kustomization's patches and changes of metadata, in kustomize's order.
+
+        `configs` holds the kustomization, and then any fields that Flux or Argo CD adds to it.
+        https://github.com/kubernetes-sigs/kustomize/blob/master/api/internal/target/kusttarget_configplugin.go
+        """
+
+        def patch(key: str) -> None:
+            for place, config in configs:
+                for index, entry in enumerate(_items(config, key)):
+                    at = replace(place, block=(*place.path, key, index), path=())
+                    self._patch(folder, at, entry, objects)
+
+        patch("patchesStrategicMerge")
+        patch("patches")
+        _set_metadata([config for _, config in configs], [each.metadata for each in objects])
+        patch("patchesJson6902")
+        if any(_may_change_metadata(config) for _, config in configs):
+            for each in objects:
+                each.metadata.is_known = False
 
     def _path(self, folder: Path, name: str) -> Path:
         """Return the real path that a kustomization's string names, and note it if it exists."""
@@ -214,17 +236,18 @@ class KustomizeTree:
             items = enumerate(_items(data, "items"))
             listed = [(replace(place, path=("items", index)), item) for index, item in items]
             for at, each in listed or [(place, data)]:
-                name, namespace = (_text(each, "metadata", key) for key in ("name", "namespace"))
-                found.append(
-                    TracedObject(_text(each, "kind"), [name], namespace, [Layer(at, each)])
-                )
+                found.append(TracedObject(ObjectMetadata(each), [Layer(at, each)]))
         return found
 
-    def _generate(self, folder: Path, generator: Data, objects: list[TracedObject]) -> None:
-        name = _text(generator, "name")
-        same = (each for each in objects if each.kind == "ConfigMap" and name in each.names)
+    def _generate(
+        self, folder: Path, generator: Data, options: Data, objects: list[TracedObject]
+    ) -> None:
+        new: Data = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": generator}
+        same = (each for each in objects if each.metadata.is_named_by(new))
         if not (target := next(same, None)):
-            objects.append(target := TracedObject("ConfigMap", [name], "", []))
+            objects.append(target := TracedObject(ObjectMetadata(new), []))
+        target.metadata.merge(options)
+        target.metadata.merge(data_at(generator, ["options"]))
         for entry in _strings_in(data_at(generator, ["files"])):
             key, _, file = entry.rpartition("=")
             place, pointer = YamlPlace(self._path(folder, file)), ("data", key or Path(file).name)
@@ -234,8 +257,8 @@ class KustomizeTree:
 
     def _patch(self, folder: Path, at: YamlPlace, entry: Data, objects: list[TracedObject]) -> None:
         """Add the patch that one entry of a kustomization gives to the layers of its targets."""
-        inline = entry if isinstance(entry, str) else _text(entry, "patch")
-        file = self._path(folder, inline if isinstance(entry, str) else _text(entry, "path"))
+        inline = entry if isinstance(entry, str) else text_at(entry, "patch")
+        file = self._path(folder, inline if isinstance(entry, str) else text_at(entry, "path"))
         patches = list(self._drafts.documents(file)) if file in self.files else []
         if not patches:
             block = at.block if isinstance(entry, str) else (*at.block, "patch")
@@ -243,13 +266,48 @@ class KustomizeTree:
                 patches = [(replace(at, block=block), parse(inline))]
         target = data_at(entry, ["target"])
         for place, data in patches:
-            kind = _text(target or data, "kind")
-            name = _text(target, "name") if target else re.escape(_text(data, "metadata", "name"))
-            if data and (target or name):
-                layers = list(_layers_of_patch(place, data))
-                for each in objects:
-                    if _matches(kind, [each.kind]) and _matches(name, each.names):
-                        each.layers += layers
+            layers = list(_layers_of_patch(place, data))
+            for each in objects if data else ():
+                own = each.metadata
+                if own.is_named_by(data) if target is None else own.is_selected_by(target):
+                    each.layers += layers
+                    _patch_metadata(own, data, has_target=target is not None)
+
+
+def _set_metadata(configs: Sequence[Data], objects: Sequence[ObjectMetadata]) -> None:
+    """Give objects the namespace, name affixes, labels and annotations that `configs` set."""
+    namespace, prefix, suffix = (
+        next(filter(None, (text_at(each, key) for each in reversed(configs))), "")
+        for key in ("namespace", "namePrefix", "nameSuffix")
+    )
+    labels = [data_at(each, ["pairs"]) for config in configs for each in _items(config, "labels")]
+    labels += [data_at(each, ["commonLabels"]) for each in configs]
+    annotations = [data_at(each, ["commonAnnotations"]) for each in configs]
+    added: list[Data] = [{"labels": each} for each in labels if each]
+    added += [{"annotations": each} for each in annotations if each]
+    for each in objects:
+        each.rename(namespace=namespace)
+        each.rename(prefix + each.names[-1])
+        each.rename(each.names[-1] + suffix)
+        for metadata in added:
+            each.merge(metadata)
+
+
+def _may_change_metadata(config: Data) -> bool:
+    """Return whether a kustomization's transformers or replacements may change any metadata."""
+    replacements = _items(config, "replacements")
+    targets = (target for each in replacements for target in _items(each, "targets"))
+    paths = _strings_in([data_at(each, ["fieldPaths"]) for each in targets])
+    is_unread = _items(config, "transformers") or any(text_at(e, "path") for e in replacements)
+    return bool(is_unread) or any(each.startswith("metadata.") for each in paths)
+
+
+def _patch_metadata(metadata: ObjectMetadata, patch: Data, *, has_target: bool) -> None:
+    if not isinstance(patch, list):
+        metadata.merge(data_at(patch, ["metadata"]), null_removes=not has_target)
+        return
+    for each in patch:
+        metadata.apply(text_at(each, "op"), _pointer_of(each), data_at(each, ["value"]))
 
 
 def _layers_of_patch(place: YamlPlace, data: Data) -> Iterator[Layer]:
@@ -257,24 +315,15 @@ def _layers_of_patch(place: YamlPlace, data: Data) -> Iterator[Layer]:
         yield Layer(place, data)
         return
     for index, operation in enumerate(data):
-        if _text(operation, "op") in ("add", "replace"):
-            keys = _text(operation, "path").split("/")[1:]
-            plain = (key.replace("~1", "/").replace("~0", "~") for key in keys)
-            pointer = tuple(int(key) if key.isdecimal() else key for key in plain)
+        if text_at(operation, "op") in ("add", "replace"):
             value = data_at(operation, ["value"])
-            yield Layer(replace(place, path=(index, "value")), value, pointer)
+            yield Layer(replace(place, path=(index, "value")), value, _pointer_of(operation))
 
 
-def _matches(pattern: str, names: Sequence[str]) -> bool:
-    try:
-        return not pattern or any(re.fullmatch(pattern, name) for name in names)
-    except re.error:
-        return False
-
-
-def _text(data: Data, *path: str) -> str:
-    found = data_at(data, path)
-    return found if isinstance(found, str) else ""
+def _pointer_of(operation: Data) -> tuple[Key, ...]:
+    keys = text_at(operation, "path").split("/")[1:]
+    plain = (key.replace("~1", "/").replace("~0", "~") for key in keys)
+    return tuple(int(key) if key.isdecimal() else key for key in plain)
 
 
 def _items(data: Data, key: str) -> list[Data]:

@@ -234,7 +234,7 @@ class _KustomizeFixer:
     def _field_in_base(self, manifest: Manifest, path: FieldPath) -> object:
         """Return a key for a built object's field that is the same in every overlay of its base."""
         traced = self._trees[manifest.document.source].trace(manifest)
-        name = traced.names[0] if traced else manifest.ref.name
+        name = traced.metadata.names[0] if traced else manifest.ref.name
         return manifest.kind, name, tuple(key for key in path if isinstance(key, str))
 
     def _add_unchecked_users(self, files: set[Path]) -> None:
