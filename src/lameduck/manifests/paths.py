@@ -19,6 +19,16 @@ def checkout_of(path: Path) -> Path | None:
     return next((each for each in (real, *real.parents) if (each / ".git").exists()), None)
 
 
+def repository_bounds(folder: Path) -> list[Path]:
+    """Return the folders within which the files of the repository at `folder` may name others.
+
+    That is its Git checkout. Outside Git, it is `folder` and the working folder. A file anywhere
+    else must not be quoted or edited, or a pull request could have a private file printed.
+    """
+    checkout = checkout_of(folder)
+    return [checkout] if checkout else [folder, Path.cwd()]
+
+
 def is_inside(path: Path, folder: Path) -> bool:
     """Return whether a path is in a folder, once `..` and symbolic links have been followed."""
     try:

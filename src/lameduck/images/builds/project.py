@@ -12,7 +12,7 @@ from lameduck.images.builds.build import RepositoryBuild, comparable, is_dockerf
 from lameduck.images.builds.commands import builds_in
 from lameduck.images.builds.declarations import reader_of
 from lameduck.images.repository_files import is_file, normalised, text_or_nothing
-from lameduck.manifests.paths import checkout_of, is_inside
+from lameduck.manifests.paths import is_inside, repository_bounds
 from lameduck.model.errors import LameduckError
 
 _NOT_ENTERED = re.compile(
@@ -152,8 +152,7 @@ class Project:
 
     @cached_property
     def _bounds(self) -> list[Path]:
-        checkout = checkout_of(self.top)
-        return [checkout] if checkout else [self.top, Path.cwd()]
+        return repository_bounds(self.top)
 
 
 def package_names(folder: Path) -> Iterator[str]:

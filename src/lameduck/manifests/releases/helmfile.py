@@ -22,6 +22,7 @@ from lameduck.manifests.releases.declarations import Declarations, Helmfile, Res
 from lameduck.manifests.releases.release import NotRenderedError, Release, Values
 from lameduck.manifests.releases.values import (
     as_json,
+    escaped_for_set,
     file_flag,
     load_yaml,
     merged,
@@ -288,13 +289,13 @@ class _ReleaseEntry:
         """Yield Helm's flag for one entry of `set`, or nothing if its value is empty."""
         name = entry["name"].text()
         if value := entry["value"].text():
-            yield f"{flag}={name}={_escaped(value)}"
+            yield f"{flag}={name}={escaped_for_set(value)}"
         elif entry["file"]:
             yield file_flag(
                 name, self._state.read_file(self._state.path.parent, entry["file"].text())
             )
         elif items := entry["values"].texts():
-            yield f"{flag}={name}={{{','.join(map(_escaped, items))}}}"
+            yield f"{flag}={name}={{{','.join(map(escaped_for_set, items))}}}"
 
     def _is_installed(self) -> bool:
         installed = self._text("installedTemplate") or self._text("installed") or "true"
@@ -403,10 +404,6 @@ def _mapping_in(layer: Values) -> dict[str, Any]:
     if not isinstance(values, dict):
         raise LameduckError(f"{layer.file or 'an entry of `values`'} must hold a mapping")
     return values
-
-
-def _escaped(value: str) -> str:
-    return re.sub(r"[,{}]", r"\\\g<0>", value)
 
 
 def _refuse_remote(name: str) -> None:

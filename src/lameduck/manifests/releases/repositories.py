@@ -18,6 +18,7 @@ from lameduck.manifests.paths import (
     is_glob,
     is_inside,
     paths_matching,
+    repository_bounds,
     shown,
 )
 from lameduck.manifests.releases.release import NotRenderedError
@@ -83,8 +84,7 @@ class Repositories:
         must be in that repository, or under a path that the user named. Outside Git, the working
         folder counts as the repository. Otherwise a pull request could have a private file printed.
         """
-        checkout = checkout_of(folder)
-        tops = [checkout] if checkout else [folder, Path.cwd()]
+        tops = repository_bounds(folder)
         if not self._downloads.holds(folder):
             tops += self._named
         if not any(is_inside(shown(path), top) for top in tops):

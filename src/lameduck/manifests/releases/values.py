@@ -116,7 +116,15 @@ def set_flag(name: str, value: str, *, is_string: bool) -> str:
 
 def file_flag(name: str, text: str) -> str:
     """Return a flag for Helm that sets a value to exactly this text, as `--set-file` would."""
-    return f"--set-string={name}=" + re.sub(r"[\\,{}]", r"\\\g<0>", text)
+    return f"--set-string={name}=" + escaped_for_set(text.replace("\\", "\\\\"))
+
+
+def escaped_for_set(value: str) -> str:
+    """Return a value with a backslash before each comma and brace, at which `--set` would split it.
+
+    The value's own backslashes are left as they are, so Helm still reads them as escapes.
+    """
+    return re.sub(r"[,{}]", r"\\\g<0>", value)
 
 
 def merged(base: Any, override: Any) -> Any:
