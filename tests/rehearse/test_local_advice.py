@@ -1,6 +1,7 @@
 """The verdict and the advice for made-up stops on this machine."""
 
 import json
+import re
 from dataclasses import replace
 
 import pytest
@@ -152,3 +153,15 @@ def test_an_engine_cannot_clear_a_hook_whose_job_containerd_waits_for(script, is
     stop = replace(EXITS, hook=HookExit(0.0, 0))
     run = result_of(RehearsalPlan(PodLifecycle((app,))), stop, isolation=isolation)
     assert run.verdict == verdict
+
+
+@pytest.mark.parametrize("exits_at", [(25, 29), (29, 25)])
+def test_every_container_s_cure_gives_the_grace_period_that_the_slowest_needs(exits_at):
+    plan = RehearsalPlan(PodLifecycle((ContainerLifecycle("app"), ContainerLifecycle("other"))))
+    main, other = (
+        result_of(plan.for_container(name), replace(EXITS, exit=Exit(at, 0, None))).observation
+        for name, at in zip(("app", "other"), exits_at, strict=True)
+    )
+    run = diagnose(replace(main, others=(other,)))
+    advised = re.findall(r"PeriodSeconds: (\d+)", "".join(each.cure for each in run.findings))
+    assert (advised, run.recommendation.grace_seconds) == (["37", "37"], 37)

@@ -336,7 +336,7 @@ def _diagnose(stop: LiveStop, measured_delay: float) -> RunResult:
     advice = recommend(facts)
     if seen.traffic:
         advice = sleeps.with_safe_sleep(advice, facts, stop.workload)
-    findings = [*_recorded_findings(facts, disruption), *losses.findings(facts, advice)]
+    findings, advice = _findings(facts, disruption, advice)
     helped = next((each for each in findings if each.rule in _HELPED_BY_A_SLEEP), None)
     if helped and measured_delay and disruption.routing and advice.pre_stop_seconds:
         why = sleeps.explain_sleep(advice.pre_stop_seconds, measured_delay, facts, stop.workload)
@@ -387,8 +387,7 @@ def _diagnose_unreached(
         )
     )
     facts = _ClusterStopFacts(replace(seen, traffic=None), observed, JudgedRequests())
-    advice = recommend(facts)
-    findings = [*_recorded_findings(facts, seen.disruption), *losses.findings(facts, advice)]
+    findings, advice = _findings(facts, seen.disruption, recommend(facts))
     result = result_of(seen, unjudged, None, findings, doubts, advice)
     return replace(
         result,
@@ -412,6 +411,25 @@ def _measure_routing(facts: StopFacts, certain_after: float, sound_for: float) -
     at_least = max([0.0, *(each.sent_at for each in lost)])
     is_bounded = bool(facts.losses[Loss.PORT_CLOSED]) and sound_for >= certain_after
     return Routing(round(at_least, 2), round(at_least + certain_after, 2) if is_bounded else None)
+
+
+def _findings(
+    facts: StopFacts, disruption: Disruption, advice: Recommendation
+) -> tuple[list[Finding], Recommendation]:
+    """Return the findings of the pods' records and of the requests, and `advice` to go with them.
+
+    All give one grace period, the longest that any of them advises. A record holds its cures only
+    as finished text, so its figure is read from that text and replaced in it.
+    """
+    recorded = list(_recorded_findings(facts, disruption))
+    grace = max((remedies.grace_advised_in(each.cure) for each in recorded), default=0)
+    if grace > advice.grace_seconds:
+        advice = replace(advice, min_grace_seconds=grace, grace_seconds=grace)
+    restated = (
+        structs.replace(each, cure=remedies.with_grace_period(each.cure, advice.grace_seconds))
+        for each in recorded
+    )
+    return [*restated, *losses.findings(facts, advice)], advice
 
 
 def _recorded_findings(facts: StopFacts, disruption: Disruption) -> Iterator[Finding]:

@@ -6,9 +6,6 @@ Each failed request and each SIGKILL is attributed to one cause.
 from collections.abc import Iterable
 from dataclasses import replace
 
-from msgspec import structs
-
-from lameduck.model import remedies
 from lameduck.model.findings import Finding, verdict_of
 from lameduck.rehearse.diagnosis import caveats, exits, hooks, losses, signals
 from lameduck.rehearse.diagnosis.facts import StopFacts
@@ -24,19 +21,32 @@ def diagnose(observation: Observation) -> RunResult:
     The result covers all of the pod's containers.
     """
     doubts = [*caveats.unused_port(observation), *caveats.lingering_hook(observation)]
-    return _diagnose(observation, doubts)
+    needs = (_recommendation_for(each) for each in observation.others)
+    grace = max((each.grace_seconds for each in needs if each), default=0)
+    return _diagnose(observation, doubts, grace)
 
 
-def _diagnose(observation: Observation, doubts: list[str]) -> RunResult:
+def _recommendation_for(container: Observation) -> Recommendation | None:
+    if not container.stop:
+        return None
+    return recommend(StopFacts(container, container.stop, judge_requests(container)))
+
+
+def _diagnose(observation: Observation, doubts: list[str], grace: int) -> RunResult:
+    """Diagnose a container and its `others`, whose cures must all advise one grace period.
+
+    `grace` is the longest that any other container of the pod needs.
+    """
     judged_requests = judge_requests(observation)
     findings: list[Finding] = []
     facts = advice = None
     if observation.stop:
         facts = StopFacts(observation, observation.stop, judged_requests)
         advice = recommend(facts)
+        grace = max(grace, advice.grace_seconds)
         for module in (hooks, signals, losses, exits):
-            findings += module.findings(facts, advice)
-    for other in (_diagnose(each, []) for each in observation.others):
+            findings += module.findings(facts, replace(advice, grace_seconds=grace))
+    for other in (_diagnose(each, [], grace) for each in observation.others):
         findings += other.findings
         doubts += [f"{other.observation.plan.main.name}: {doubt}" for doubt in other.doubts]
         advice = _with_grace_for(advice, other.recommendation)
@@ -59,8 +69,6 @@ def result_of(
     workload.
     """
     in_order = tuple(sorted(findings, key=lambda finding: finding.severity.rank))
-    if advice:
-        in_order, advice = _with_one_grace_period(in_order, advice)
     doubts = (*caveats.doubts(observation, judged_requests, facts), *more_doubts)
     return RunResult(
         observation=observation,
@@ -71,23 +79,6 @@ def result_of(
         untested=tuple(caveats.untested(observation, facts)),
         recommendation=advice,
     )
-
-
-def _with_one_grace_period(
-    findings: tuple[Finding, ...], advice: Recommendation
-) -> tuple[tuple[Finding, ...], Recommendation]:
-    """Return the findings and `advice`, all with the longest grace period that any of them advises.
-
-    A cure has a figure of its own if it is for another container, or comes from a pod's record.
-    """
-    grace = max((remedies.grace_advised_in(each.cure) for each in findings), default=0)
-    if grace > advice.grace_seconds:
-        advice = replace(advice, min_grace_seconds=grace, grace_seconds=grace)
-    restated = (
-        structs.replace(each, cure=remedies.with_grace_period(each.cure, advice.grace_seconds))
-        for each in findings
-    )
-    return tuple(restated), advice
 
 
 def _with_grace_for(
