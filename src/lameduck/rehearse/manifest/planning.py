@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec import structs
 
-from lameduck.check.rules import delay_too_short_for_dns
+from lameduck.check.runner import RuleRunner
 from lameduck.engines.oci.engine import Engine
 from lameduck.engines.oci.images import ImageConfig
 from lameduck.images.description import Image, image_named
@@ -15,6 +15,7 @@ from lameduck.model.actions import HttpGetAction
 from lameduck.model.errors import LameduckError
 from lameduck.model.findings import ObjectRef
 from lameduck.model.grace import DEFAULT_ROUTING_DELAY
+from lameduck.model.rules.traffic import DELAY_TOO_SHORT_FOR_DNS
 from lameduck.model.stop import PodLifecycle
 from lameduck.model.words import listing
 from lameduck.rehearse.plan import DEFAULT_START_TIMEOUT, IMAGE, RehearsalPlan
@@ -72,13 +73,15 @@ def plan_for_manifest(
             sandbox_spec=sandbox_spec_of(workload, overrides, main.name),
             workload=workload.manifest.ref,
             places={each.name: ports.file_and_line(each.at) for each in workload.containers},
-            least_sleep=_least_sleep(workload, routing_delay),
+            least_sleep=_least_sleep(selected, routing_delay),
         )
 
 
-def _least_sleep(workload: Workload, routing_delay: float) -> int:
+def _least_sleep(selected: SelectedWorkload, routing_delay: float) -> int:
     """Return the sleep that `check` advises for proxies, or for cached DNS records if longer."""
-    by_dns = (e.advised_sleep for e in delay_too_short_for_dns.violations(workload) if e.fix)
+    workload, rule = selected.workload, DELAY_TOO_SHORT_FOR_DNS
+    runner = RuleRunner(selected.cluster, only={workload.manifest.ref}, only_rules={rule.id})
+    by_dns = (each.advised_sleep for each in runner.run(selected.manifests).faults if each.fix)
     return max([sleep_that_check_advises(workload, routing_delay), *by_dns])
 
 
