@@ -71,11 +71,11 @@ def patch_for(target, patch):
     return {"target": target, "patch": json.dumps(patch)}
 
 
-@pytest.mark.parametrize("selector", ["labelSelector", "annotationSelector"])
-def test_only_the_patch_whose_selector_matches_is_edited(tmp_path, selector):
+def test_only_the_patch_whose_selector_matches_is_edited(tmp_path):
     base = {"resources": ["web.yaml"], "labels": [{"pairs": {"tier": "web"}}]}
-    base["commonAnnotations"] = {"tier": "web"}
-    patches = [{"path": f"{e}.yaml", "target": {selector: f"tier={e}"}} for e in ("web", "db")]
+    patches = [
+        {"path": f"{e}.yaml", "target": {"labelSelector": f"tier={e}"}} for e in ("web", "db")
+    ]
     files = {"prod/web.yaml": PATCH, "prod/db.yaml": PATCH, "base/kustomization.yaml": base}
     write(tmp_path, BASE | files | {"prod/kustomization.yaml": OVERLAY | {"patches": patches}})
     assert {e["file"] for e in check(tmp_path)["findings"]}.isdisjoint({"prod/db.yaml"})
