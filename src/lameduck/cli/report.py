@@ -21,11 +21,11 @@ from lameduck.cli.cluster_options import (
 )
 from lameduck.cli.params import Flags, Parsed, option, switch
 from lameduck.cli.status import ExitStatus
-from lameduck.model.errors import LameduckError
 from lameduck.model.findings import Severity
 from lameduck.model.platforms import Platform, parse_platform
 from lameduck.output.report.render import FORMATS, render
 from lameduck.record.digest import DigestQuery
+from lameduck.record.store import require_history
 from lameduck.report.prometheus import PrometheusSettings
 from lameduck.report.result import FleetReport, WorkloadRow, WorkloadStatus
 from lameduck.report.run import ReportRequest, make_report
@@ -161,8 +161,8 @@ def command(flags: ReportFlags) -> ExitStatus:
     if flags.since >= until - _CLOCKS_DIFFER_BY:
         raise click.UsageError("--since must be in the past")
     prometheus = flags.metrics.settings()
-    if params.was_typed("db") and flags.db and not flags.db.exists():
-        raise LameduckError(f"there is no history at {flags.db}", hint="`lameduck watch` makes it.")
+    if params.was_typed("db") and flags.db:
+        require_history(flags.db)
     target = flags.kubectl.target()
     policy = flags.config.options.get("ignore_annotations", AnnotationPolicy.ALLOW.value)
     request = ReportRequest(

@@ -18,12 +18,11 @@ from lameduck.cli.status import ExitStatus, status_for
 from lameduck.kube import resources
 from lameduck.kube.client import Client
 from lameduck.model.durations import seconds
-from lameduck.model.errors import LameduckError
 from lameduck.model.findings import Severity, Verdict
 from lameduck.model.kinds import kind_named
 from lameduck.output.why import render_answer
 from lameduck.record.routing import DEFAULT_ROUTING
-from lameduck.record.store import default_path
+from lameduck.record.store import default_path, require_history
 from lameduck.record.stuck import STUCK_AFTER
 from lameduck.why import explain
 from lameduck.why.cluster_reader import ClusterReader
@@ -71,8 +70,8 @@ def command(flags: WhyFlags) -> ExitStatus:
     Exit status: 0 nothing wrong, 1 stuck or ended badly, 2 bad usage or environment, 3 not known.
     """
     kind, name = _parse_reference(flags.reference)
-    if params.was_typed("db") and flags.db and not flags.db.exists():
-        raise LameduckError(f"there is no history at {flags.db}", hint="`lameduck watch` makes it.")
+    if params.was_typed("db") and flags.db:
+        require_history(flags.db)
     report = run_with_client(flags.kubectl.target(), partial(_explain, kind, name, flags))
     render_answer(report, as_json=flags.format == "json")
     verdicts = [_verdict(each) for each in report.explanations]

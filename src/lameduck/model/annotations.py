@@ -60,3 +60,8 @@ POLICY, WARN, ENFORCE = "lameduck/policy", "warn", "enforce"
 WEBHOOK_CHECK = "lameduck/webhook-check"
 """This annotation on the guard's webhook configuration records when the API server last reached it.
 """
+
+
+def opts_out_of_auto_fix(*groups: dict[str, str]) -> bool:
+    """Return whether any of these sets of labels or annotations turns the auto-fix guard off."""
+    return any(each.get(AUTO_FIX, "").lower() in OPTS_OUT for each in groups)

@@ -8,7 +8,7 @@ from msgspec import Struct
 from lameduck.kube.objects import ApiStruct, Meta, Object, PodSet
 from lameduck.kube.owners import workload_of
 from lameduck.kube.watching import DELETED, ListPhase, WatchEvent, WatchUpdate
-from lameduck.model.annotations import AUTO_FIX, IGNORE, IGNORE_REASON, OPTS_OUT, ROUTING_DELAY
+from lameduck.model.annotations import IGNORE, IGNORE_REASON, ROUTING_DELAY, opts_out_of_auto_fix
 from lameduck.model.findings import ObjectRef
 from lameduck.model.stop import TIMESTAMP_PRECISION
 from lameduck.record.evidence import Evidence, OwnerScale
@@ -250,8 +250,7 @@ def _scale_of(owner: PodSet, desired: int | None) -> OwnerScale:
     surge = owner.spec.update_strategy.rolling_update.max_surge
     may_surge = surge not in (None, 0, "0%") or (_number_in(annotations, _MOST) or 0) > replicas
     is_going = owner.metadata.deletion_timestamp is not None
-    values = (each.get(AUTO_FIX, "") for each in (annotations, owner.metadata.labels))
-    has_opted_out = any(each.lower() in OPTS_OUT for each in values)
+    has_opted_out = opts_out_of_auto_fix(annotations, owner.metadata.labels)
     ignore, delay = annotations.get(IGNORE, ""), annotations.get(ROUTING_DELAY, "")
     reason = annotations.get(IGNORE_REASON, "")
     return OwnerScale(0 if is_going else replicas, may_surge, ignore, delay, has_opted_out, reason)

@@ -19,7 +19,7 @@ from lameduck.record.store import (
     VERDICTS,
     ClusterName,
     Store,
-    outranks,
+    precedence,
     tells_more,
 )
 from lameduck.record.termination import StopKey, Termination
@@ -185,7 +185,8 @@ def merged_sample(parts: Sequence[StopDigest]) -> tuple[int, list[Termination], 
         row.key: row
         for each in parts
         for row in each.unreadable
-        if row.key not in records or outranks(row.verdict, VERDICTS[records[row.key].verdict])
+        if row.key not in records
+        or precedence(row.verdict) > precedence(VERDICTS[records[row.key].verdict])
     }
     return max(each.clean_since_fault for each in knowing), sample, [*unreadable.values()]
 

@@ -11,7 +11,8 @@ import re
 from collections.abc import Sequence
 
 from lameduck.model.stop import MIN_GRACE, NEVER, TIMESTAMP_PRECISION, stop_times
-from lameduck.record.evidence import ContainerStop, Evidence
+from lameduck.record.container_stops import ContainerStop
+from lameduck.record.evidence import Evidence
 
 _OWN_LIMIT = re.compile(r"ephemeral (?:local )?storage (?:limit|usage)|Usage of EmptyDir volume")
 # The kubelet used to ask for 0 s, which it then took to mean the pod's own grace period. That was

@@ -25,8 +25,9 @@ from lameduck.model.rules.relations import Relation, causes_of
 from lameduck.model.signals import SIGKILL, SIGTERM, exit_code_for, signal_behind
 from lameduck.model.stop import KILL_FLOOR, effective_grace
 from lameduck.record.causes import cause_of
+from lameduck.record.container_stops import ContainerStop, HookResult, container_stops
 from lameduck.record.evictions import eviction_grace, eviction_message
-from lameduck.record.evidence import ContainerStop, Evidence, HookResult, container_stops
+from lameduck.record.evidence import Evidence
 from lameduck.record.logs import CURE_WITHOUT_LOGS
 from lameduck.record.pod_spec import exits_by_signal_after_draining, findings_in_spec
 from lameduck.record.related import RelatedObjects

@@ -33,6 +33,7 @@ from lameduck.model.ownership import workload_labels
 from lameduck.model.platforms import parse_kube_version, platforms_of
 from lameduck.record.auto_fix import with_guard_advice
 from lameduck.record.causes import JobDeadlines, OwnerTracker
+from lameduck.record.container_stops import earlier_ends
 from lameduck.record.evidence import (
     ContainerRun,
     EventTime,
@@ -40,7 +41,6 @@ from lameduck.record.evidence import (
     Machine,
     NodeState,
     PodEvents,
-    earlier_ends,
     run_of,
 )
 from lameduck.record.judging import judge

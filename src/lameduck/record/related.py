@@ -14,7 +14,7 @@ from lameduck.kube import resources
 from lameduck.kube.objects import Meta, Object
 from lameduck.kube.resources import Resource
 from lameduck.kube.watching import DELETED, ListPhase, WatchEvent, WatchUpdate
-from lameduck.model.annotations import AUTO_FIX, ENABLED, OPTS_OUT, ROUTING_DELAY
+from lameduck.model.annotations import AUTO_FIX, ENABLED, ROUTING_DELAY, opts_out_of_auto_fix
 from lameduck.model.findings import ObjectRef
 from lameduck.workload.services import services_behind_route
 
@@ -72,7 +72,7 @@ class RelatedObjects:
             meta = update.object.metadata
             ref = ObjectRef(resources.DEPLOYMENTS.kind, meta.namespace, meta.name)
             self.opted_out_of_auto_fix.discard(ref)
-            if update.type != DELETED and meta.labels.get(AUTO_FIX, "").lower() in OPTS_OUT:
+            if update.type != DELETED and opts_out_of_auto_fix(meta.labels):
                 self.opted_out_of_auto_fix.add(ref)
 
     def on_update(self, resource: Resource, update: WatchUpdate[RelatedObject], _: float) -> None:

@@ -26,7 +26,8 @@ from lameduck.model.annotations import IGNORE, IGNORE_REASON, NODE_SHUTDOWN, ROU
 from lameduck.model.findings import Finding, Severity
 from lameduck.model.grace import DEFAULT_ROUTING_DELAY
 from lameduck.model.node_shutdown import cure_for_shutdown
-from lameduck.record.evidence import ContainerStop, Evidence
+from lameduck.record.container_stops import ContainerStop
+from lameduck.record.evidence import Evidence
 from lameduck.record.pod_spec import Json, claims_in, template_of
 from lameduck.record.related import RelatedObjects
 from lameduck.record.termination import NO_OTHER_READY_POD, WAS_THE_ONLY_POD, Cause

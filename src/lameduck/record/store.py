@@ -95,6 +95,12 @@ def default_path() -> Path:
     return platformdirs.user_data_path("lameduck", appauthor=False) / "history.db"
 
 
+def require_history(path: Path) -> None:
+    """Raise `LameduckError` if there is no file at `path`, where a history database should be."""
+    if not path.exists():
+        raise LameduckError(f"there is no history at {path}", hint="`lameduck watch` makes it.")
+
+
 class StoreDeletedError(LameduckError):
     """The file of an open history database has been deleted, moved or replaced."""
 
@@ -112,8 +118,8 @@ class Store:
         """How many records were skipped so far, since they are damaged or from a newer lameduck."""
         if writable:
             create_private(path)
-        elif not path.exists():
-            raise LameduckError(f"there is no history at {path}", hint="`lameduck watch` makes it.")
+        else:
+            require_history(path)
         with self.translating_errors():
             try:
                 self._open("mode=rw", writable=writable)
@@ -377,27 +383,28 @@ def _error_name(error: Exception) -> str:
     return "_".join(getattr(error, "sqlite_errorname", "SQLITE_CORRUPT").split("_")[:2])
 
 
-def outranks(verdict: int, other: int) -> bool:
-    """Return whether `verdict` should replace `other` when two recorders judged the same stop.
+def precedence(verdict: int, *, shows_a_loss: bool = False) -> int:
+    """Return a verdict's rank. Of several recorders' verdicts on one stop, the highest is kept.
 
-    Each is `CLEAN`, `UNKNOWN` or `FAULTY`. Faulty replaces both others, and clean replaces unknown.
+    `verdict` is `CLEAN`, `UNKNOWN` or `FAULTY`. Faulty is highest, and clean is above unknown. But
+    an unknown stop that `shows_a_loss`, such as that of a busy pod, is above clean, since the
+    other recorder may have missed that.
     """
-    return verdict != other and (verdict == FAULTY or other == UNKNOWN)
+    return {UNKNOWN: 2 if shows_a_loss else 0, CLEAN: 1, FAULTY: 3}[verdict]
 
 
 def tells_more(record: Termination, other: Termination) -> bool:
     """Return whether `record` should replace `other`, another recorder's record of the same stop.
 
-    It should if its verdict outranks the other's, or if they agree and only it knows the cause.
-    But unless one is faulty, a record that shows a likely loss replaces one that does not. A
-    recorder that started during the stop may have missed that the pod was busy, or the last ready.
+    It should if its verdict has the higher `precedence`, or if they are level and only it knows the
+    cause.
     """
-    is_faulty = Verdict.FAULTY in (record.verdict, other.verdict)
-    if not is_faulty and record.shows_a_likely_loss != other.shows_a_likely_loss:
-        return record.shows_a_likely_loss
-    if record.verdict is other.verdict:
-        return other.cause is Cause.DELETED and record.cause is not Cause.DELETED
-    return outranks(VERDICTS[record.verdict], VERDICTS[other.verdict])
+
+    def rank(each: Termination) -> tuple[int, bool]:
+        level = precedence(VERDICTS[each.verdict], shows_a_loss=each.shows_a_likely_loss)
+        return level, each.cause is not Cause.DELETED
+
+    return rank(record) > rank(other)
 
 
 def _main_rule(record: Termination) -> str | None:

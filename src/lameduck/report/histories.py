@@ -11,8 +11,8 @@ from typing import Protocol
 from lameduck.model.findings import ObjectRef
 from lameduck.record import digest
 from lameduck.record.digest import DigestQuery, StopDigest, StopRange, StopRow
-from lameduck.record.store import UNKNOWN, ClusterName, Store, outranks
-from lameduck.record.termination import StopKey
+from lameduck.record.store import ClusterName, Store, precedence
+from lameduck.record.termination import StopKey, Termination
 
 _CLOCKS_DIFFER_BY = 3600
 """Two observers of one stop may give it times that differ by up to so many seconds."""
@@ -102,13 +102,9 @@ class JoinedHistory:
             counts = [[*each] for each in largest.counts]
             counted = next(rows[source] for source, each in parts.items() if each is largest)
             sample = digest.merged_sample([*parts.values()])
-            # A row does not say why it is unknown, so the union prefers a clean one to a loss.
-            losses = {each.key for each in sample[1] if each.shows_a_likely_loss}
-            for row in counted:
-                counts[self._query.interval_of(row.at)][row.verdict] -= 1
-            for row in _union(rows.values()):
-                verdict = max(row.verdict, UNKNOWN) if row.key in losses else row.verdict
-                counts[self._query.interval_of(row.at)][verdict] += 1
+            for sign, some in ((-1, counted), (1, _union(rows.values(), sample[1]))):
+                for row in some:
+                    counts[self._query.interval_of(row.at)][row.verdict] += sign
             joined[ref] = StopDigest(ref.namespace, str(ref), counts, largest.checksum, *sample)
         return joined
 
@@ -145,10 +141,18 @@ class JoinedHistory:
                 yield item
 
 
-def _union(histories: Iterable[list[StopRow]]) -> list[StopRow]:
+def _union(
+    histories: Iterable[list[StopRow]], records: Iterable[Termination] = ()
+) -> list[StopRow]:
+    """Return one row for each stop. A row does not say why it is unknown, but `records` may."""
+    losses = {each.key for each in records if each.shows_a_likely_loss}
+
+    def rank(row: StopRow) -> int:
+        return precedence(row.verdict, shows_a_loss=row.key in losses)
+
     rows: dict[StopKey, StopRow] = {}
     for row in (row for each in histories for row in each):
         known = rows.get(row.key)
-        if not known or outranks(row.verdict, known.verdict):
+        if not known or rank(row) > rank(known):
             rows[row.key] = row
     return [*rows.values()]

@@ -24,7 +24,7 @@ from lameduck.manifests.differences import SourceChange, json_patch
 from lameduck.manifests.fields import Manifest
 from lameduck.manifests.loading import load_objects
 from lameduck.manifests.source import Origin, Problem, Source
-from lameduck.model.annotations import AUTO_FIX, BUSY_GUARD, OPTS_OUT
+from lameduck.model.annotations import AUTO_FIX, BUSY_GUARD, opts_out_of_auto_fix
 from lameduck.model.findings import ObjectRef
 from lameduck.model.platforms import KubeVersion, Platform, platforms_of
 from lameduck.model.redaction import redact_code
@@ -153,7 +153,7 @@ def _add_annotations_of(replica_set: Meta, pod: Json) -> None:
     notes = {k: v for k, v in replica_set.annotations.items() if k.startswith("lameduck/")}
     notes |= pod["metadata"].get("annotations", {})
     for group in (replica_set.labels, replica_set.annotations):
-        if group.get(AUTO_FIX, "").lower() in OPTS_OUT:
+        if opts_out_of_auto_fix(group):
             notes[AUTO_FIX] = group[AUTO_FIX]
     pod["metadata"]["annotations"] = notes
 
