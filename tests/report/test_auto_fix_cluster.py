@@ -56,7 +56,7 @@ def test_old_pods_are_shown_until_the_printed_restart_has_replaced_them(control_
         (finding,) = planned(first)
         assert (finding["rule"], finding["evidence"][-1].endswith(f"{old[1]}.")) == (CLOSED, True)
         assert planned(second) == []
-        (row,) = report(cluster, "--no-controller").json["workloads"]
+        (row,) = report(cluster).json["workloads"]
         assert paste(cluster, row["next_step"]["command"]).returncode == 0
         wait_until(lambda: old[1] not in pods_of(cluster), every=0.1)
         found = checked(cluster)

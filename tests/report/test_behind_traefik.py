@@ -68,7 +68,7 @@ def test_the_routed_losers_come_first_and_their_lost_requests_match_a_client_s(l
             return lameduck(command, *where, "--format=json", *arguments, prefix=lab.inside)
 
         def report():
-            run = inside("report", f"--prometheus={prometheus.url}")
+            run = inside("report", "--no-controller", f"--prometheus={prometheus.url}")
             return {each["workload"].partition("/")[2]: each for each in run.json["workloads"]}
 
         def await_scrape_after(moment):

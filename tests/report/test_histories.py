@@ -103,3 +103,19 @@ def test_a_named_source_that_does_not_exist_is_bad_input(fleet, flag):
     fleet.deploy("web")
     run = fleet.report(f"{flag}=mistyped", "--fail-on=error")
     assert (run.status, "mistyped" in run.said) == (2, True)
+
+
+@pytest.mark.parametrize("variable", ["LAMEDUCK_DB", "LAMEDUCK_CONTROLLER_NAMESPACE"])
+def test_a_mistyped_variable_does_not_pass_a_gate(fleet, monkeypatch, variable):
+    fleet.deploy("web")
+    assert fleet.report("--fail-on=error").status == 0
+    monkeypatch.setenv(variable, "mistyped")
+    fleet.report("--fail-on=error").assert_refused("mistyped", variable)
+
+
+def test_a_history_that_nobody_named_may_be_missing(fleet, monkeypatch, tmp_path):
+    fleet.deploy("web")
+    monkeypatch.delenv("LAMEDUCK_DB")
+    monkeypatch.setattr("lameduck.report.run.default_path", lambda: tmp_path / "none.db")
+    run = fleet.report("--fail-on=error")
+    assert (run.status, "There is no local history" in run.said) == (0, True)

@@ -30,7 +30,7 @@ def service(name):
 
 
 def report(cluster, *flags):
-    return in_process("report", *cluster.flags, "--format=json", *flags)
+    return in_process("report", *cluster.flags, "--format=json", "--no-controller", *flags)
 
 
 def rows_of(run):
@@ -88,7 +88,7 @@ def test_a_fleet_with_no_history_is_ranked_and_its_patch_works_when_pasted(contr
     assert [report(cluster, "-l", "app=custom", f"--fail-on={e}").status for e in gates] == [0, 1]
 
     options = {"kubeconfig": cluster.kubeconfig, "namespace": cluster.namespace}
-    result = api.report(**options, selector="app=custom")
+    result = api.report(**options, selector="app=custom", no_controller=True)
     assert result.verdict is api.Verdict.INCONCLUSIVE
     with pytest.raises(AssertionError, match="Deployment/custom is unknown"):
         result.assert_clean()

@@ -161,8 +161,8 @@ def command(flags: ReportFlags) -> ExitStatus:
     if flags.since >= until - _CLOCKS_DIFFER_BY:
         raise click.UsageError("--since must be in the past")
     prometheus = flags.metrics.settings()
-    if params.was_typed("db") and flags.db:
-        require_history(flags.db)
+    if flags.db:
+        require_history(flags.db, named_by="" if params.was_typed("db") else "LAMEDUCK_DB")
     target = flags.kubectl.target()
     policy = flags.config.options.get("ignore_annotations", AnnotationPolicy.ALLOW.value)
     request = ReportRequest(
@@ -180,7 +180,6 @@ def command(flags: ReportFlags) -> ExitStatus:
         db=flags.db,
         controller_namespace=flags.controller_namespace,
         reads_controller=not flags.no_controller,
-        needs_controller=params.was_typed("controller_namespace"),
         rehearsals=flags.rehearsal,
         prometheus=prometheus,
         previews_auto_fix=flags.preview_auto_fix,

@@ -95,10 +95,16 @@ def default_path() -> Path:
     return platformdirs.user_data_path("lameduck", appauthor=False) / "history.db"
 
 
-def require_history(path: Path) -> None:
-    """Raise `LameduckError` if there is no file at `path`, where a history database should be."""
+def require_history(path: Path, *, named_by: str = "") -> None:
+    """Raise `LameduckError` if there is no file at `path`, where a history database should be.
+
+    `named_by` is the environment variable that gave the path, or is empty if none did.
+    """
     if not path.exists():
-        raise LameduckError(f"there is no history at {path}", hint="`lameduck watch` makes it.")
+        hint = "`lameduck watch` makes it."
+        if named_by:
+            hint += f" Or correct or unset {named_by}, which names that file."
+        raise LameduckError(f"there is no history at {path}", hint=hint)
 
 
 class StoreDeletedError(LameduckError):

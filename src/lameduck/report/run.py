@@ -61,8 +61,6 @@ class ReportRequest:
     controller_namespace: str | None = None
     """The namespace of lameduck's controller, or None to search for it."""
     reads_controller: bool = True
-    needs_controller: bool = False
-    """Whether it is an error if no controller is found, as when the user typed its namespace."""
     rehearsals: Sequence[str] = ()
     """The `--rehearsal` arguments: paths of saved results, each with an optional `KIND/NAME=`."""
     prometheus: PrometheusSettings | None = None
@@ -74,8 +72,8 @@ async def make_report(request: ReportRequest, client: Client) -> FleetReport:
     """Return the report on a cluster's workloads.
 
     Raise `LameduckError` if no workload is selected, if one of the `owners` has none, or if the
-    cluster, Prometheus or an existing `db` cannot be read. Raise it too if `needs_controller` is
-    set and none is found. A bad `--rehearsal` argument raises as in `rehearsals.read_saved`.
+    cluster, Prometheus or an existing `db` cannot be read. Raise it too if `controller_namespace`
+    has no controller. A bad `--rehearsal` argument raises as in `rehearsals.read_saved`.
     """
     with contextlib.ExitStack() as stack:
         return await _ReportRun(request, client, stack).report()
@@ -257,8 +255,11 @@ class _ReportRun:
         try:
             pods = await controller_pods(self.client, namespace)
         except NoControllerError as error:
-            if self.request.needs_controller:
-                hint = "Correct --controller-namespace, or give --no-controller."
+            if namespace:
+                hint = (
+                    "Correct --controller-namespace or LAMEDUCK_CONTROLLER_NAMESPACE, or give "
+                    "--no-controller."
+                )
                 raise LameduckError(error.message, hint=hint) from None
             self.sources.append(f"No controller's history was read: {error.message}.")
             return
