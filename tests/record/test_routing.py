@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from types import SimpleNamespace
 
 import click
@@ -237,7 +237,7 @@ def test_a_routing_delay_annotation_counts_wherever_check_reads_it(holder):
     assert outcome(judged(lines, *objects)) == TOO_SOON
 
 
-@pytest.mark.parametrize(("later", "expected"), [(1, TOO_SOON), (-60, CLEAN)])
+@pytest.mark.parametrize(("later", "expected"), [(1, TOO_SOON), (0, TOO_SOON), (-60, CLEAN)])
 def test_a_pod_that_is_first_seen_stopping_and_unready_may_have_been_ready(later, expected):
     lines = stop_of()[1:]
     deleted = pods_in(lines)[0]["metadata"]
@@ -392,6 +392,41 @@ def test_a_shutdown_that_takes_a_service_s_last_ready_pod_is_not_clean(
     assert not reason or reason in record["reasons"][0]
 
 
+def stamp(moment):
+    return datetime.fromtimestamp(int(moment), UTC).isoformat()
+
+
+@pytest.mark.parametrize(("unready_after", "expected"), [(0, UNKNOWN), (-60, CLEAN)])
+def test_a_lone_pod_that_its_node_s_shutdown_made_unready_is_an_outage(unready_after, expected):
+    lines = stop_of(nodeName="n1")
+    began, unready = lines[1]["seen"] - 2, {"type": "Ready", "status": "False"}
+    for pod in pods_in(lines):
+        since = {"lastTransitionTime": stamp(began + unready_after)}
+        pod["status"]["conditions"] = [unready | since]
+    going = unready | {"message": "node is shutting down", "lastTransitionTime": stamp(began)}
+    node = named("Node", "n1") | {"status": {"conditions": [going]}}
+    assert outcome(judged(lines, service(), replica_set(1), node)) == expected
+
+
+def test_a_guarded_pod_that_its_kubelet_stopped_in_a_gap_may_have_been_busy():
+    lines = stop_of("node-shutdown-clean")
+    for line in lines:
+        if line["object"]["kind"] == "Pod" and line is not lines[0]:
+            line["object"]["metadata"]["labels"] |= {"lameduck/busy-guard": "enabled"}
+            line["type"] = "LISTED"
+    record = judged(lines, replica_set())
+    assert (outcome(record), "middle of a job" in record["reasons"][0]) == (UNKNOWN, True)
+
+
+def test_a_container_that_failed_in_the_stop_but_before_the_watch_still_counts():
+    lines = [each for each in stop_of()[1:] if each["object"]["kind"] == "Pod"]
+    end = pods_in(lines)[-1]["status"]["containerStatuses"][0]["state"]["terminated"]
+    failed = {"name": "early", "state": {"terminated": end | {"exitCode": 1, "reason": "Error"}}}
+    for pod in pods_in(lines):
+        pod["status"]["containerStatuses"].append(failed)
+    assert outcome(judged(lines, replica_set())) == ("faulty", [("error-exit", "error")])
+
+
 def guarded_shutdown(*, starts_late, ready_after, has_peer=False):
     """Return one recorder's record of a pod with a 5 s sleep that the guard deletes from n2.
 
@@ -417,7 +452,11 @@ def guarded_shutdown(*, starts_late, ready_after, has_peer=False):
 
     pending = on_n1("new", status={"phase": "Pending"})
     others = [*([on_n1("peer")] if has_peer else []), node, replica_set(1 + has_peer), service()]
-    rest = [*lines[2:], change(on_n1("new"), "MODIFIED", at + ready_after)]
+    became = {"type": "Ready", "status": "True", "lastTransitionTime": stamp(at + ready_after)}
+    new = on_n1("new", status=running["object"]["status"] | {"conditions": [became]})
+    rest = [*lines[2:], change(new, "MODIFIED", at + ready_after)]
+    if starts_late and ready_after < 3:
+        pending = new
     if starts_late:
         first = [change(each, "LISTED", at + 3) for each in (deleted["object"], pending, *others)]
     else:
@@ -426,20 +465,21 @@ def guarded_shutdown(*, starts_late, ready_after, has_peer=False):
     return Replay().feed([*first, *sorted(rest, key=lambda line: line["seen"])]).finish()[0]
 
 
+@pytest.mark.parametrize("ready_after", [2, 4, 9])
 @pytest.mark.parametrize("starts_late", [False, True])
 @pytest.mark.parametrize(("has_peer", "expected"), [(False, UNKNOWN), (True, CLEAN)])
 def test_the_guard_s_delete_of_a_lone_pod_is_an_outage_to_every_recorder(
-    starts_late, has_peer, expected
+    starts_late, ready_after, has_peer, expected
 ):
-    record = guarded_shutdown(starts_late=starts_late, ready_after=9, has_peer=has_peer)
+    record = guarded_shutdown(starts_late=starts_late, ready_after=ready_after, has_peer=has_peer)
     assert (record["cause"], outcome(record)) == ("node-shutdown", expected)
     assert has_peer or "a second replica on another node" in record["reasons"][0]
 
 
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_recorder_that_missed_an_outage_does_not_erase_it(order):
-    views = [guarded_shutdown(starts_late=each, ready_after=4) for each in (False, True)]
-    assert [*map(outcome, views)] == [UNKNOWN, CLEAN]
+    seen = guarded_shutdown(starts_late=False, ready_after=4)
+    views = [seen, seen | {"verdict": "clean", "reasons": []}]
     with scratch_store() as store:
         store.add(ClusterName("lab", ""), msgspec.convert(views[::order], list[Termination]))
         ((_, kept),) = History(store, Filter()).records()

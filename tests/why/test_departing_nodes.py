@@ -2,21 +2,25 @@
 
 import asyncio
 
+import pytest
 from aiohttp import web
 
 from lameduck.kube.client import Client
 from lameduck.kube.config import ConfigOverrides, target_of
 from lameduck.why.cluster_reader import ClusterReader
-from lameduck.why.explain import explain_all, explain_node
+from lameduck.why.explain import explain_all, explain_node, explain_pod
 from tests.support.api import page, serving
+from tests.support.replay import lines_about, pods_in
 
 
-def states(folder, explain, node, **others):
+def explanations(folder, explain, node, **others):
     lists = {"nodes": [node], **others}
 
     async def answer(request):
         last = request.path.rpartition("/")[2]
-        return web.json_response(node) if last == "n1" else page(1, *lists.get(last, ()))
+        if one := [e for e in (node, *lists.get("pods", ())) if e["metadata"]["name"] == last]:
+            return web.json_response(one[0])
+        return page(1, *lists.get(last, ()))
 
     async def run():
         async with (
@@ -25,7 +29,11 @@ def states(folder, explain, node, **others):
         ):
             return await explain(ClusterReader(client))
 
-    return [each.state for each in asyncio.run(run()).explanations]
+    return asyncio.run(run()).explanations
+
+
+def states(*arguments, **objects):
+    return [each.state for each in explanations(*arguments, **objects)]
 
 
 def test_an_unreachable_node_s_finalizer_is_explained_too(tmp_path):
@@ -47,3 +55,23 @@ def test_a_pdb_counts_on_a_node_that_karpenter_drains_without_a_cordon(tmp_path)
     objects = {"pods": [pod], "poddisruptionbudgets": [pdb]}
     found = states(tmp_path, lambda reader: explain_all(reader, None, ""), node, **objects)
     assert "budget-blocks" in found
+
+
+@pytest.mark.parametrize(
+    ("labels", "verdict"),
+    [({}, "clean"), ({"app": "web"}, "unknown"), ({"lameduck/busy-guard": "enabled"}, "unknown")],
+)
+def test_an_unrecorded_shutdown_is_clean_only_with_no_clients_or_jobs(tmp_path, labels, verdict):
+    pods = pods_in(lines_about("node-shutdown-clean"))
+    pod = next(each for each in pods if each["status"]["phase"] in ("Succeeded", "Failed"))
+    pod["metadata"] |= {"labels": labels, "name": "web"}
+    spec = {"selector": {"app": "web"}, "ports": [{"port": 80, "targetPort": 8080}]}
+    service = {"metadata": {"name": "web", "namespace": "default", "uid": "s"}, "spec": spec}
+    (found,) = explanations(
+        tmp_path,
+        lambda reader: explain_pod(reader, "web", tmp_path / "none.db", None),
+        {"metadata": {"name": "n1"}},
+        pods=[pod],
+        services=[service],
+    )
+    assert (found.record.cause, found.record.verdict_name) == ("node-shutdown", verdict)

@@ -92,10 +92,14 @@ def _was_stopped(evidence: Evidence, status: ContainerStatus) -> bool:
         # The status may have been stale. Only the node's own clock can show that.
         others = [each.at for each in evidence.pod_events.stops.values()]
         return not (finished and others and finished < min(others) - TIMESTAMP_PRECISION)
+    if end is None or finished is None or end.reason not in _RUNTIME_REASONS:
+        return False
+    if evidence.was_seen_late:
+        # It may have exited in the stop, and yet before the pod was first seen.
+        return (began_at := evidence.began_at) is not None and finished >= began_at
     # The final status repeats a crash from before the stop, which is not the stop's fault.
     is_new = before is None or run_of(status).last_ended > before.last_ended
-    ran = end is not None and end.reason in _RUNTIME_REASONS
-    return is_new and ran and finished is not None and start is not None and finished > start.at
+    return is_new and start is not None and finished > start.at
 
 
 def _read_status(evidence: Evidence, cause: Cause, status: ContainerStatus) -> ContainerStop:

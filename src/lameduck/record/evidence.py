@@ -54,6 +54,8 @@ class NodeState(Struct, frozen=True, gc=False):
     is_shutting_down: bool = False
     is_virtual: bool = False
     """Whether the node is a virtual kubelet, whose exit codes are not real."""
+    shutdown_at: float | None = None
+    """This is the Unix time at which the node began to shut down, or None if that is not known."""
 
 
 class Machine(Struct, frozen=True, gc=False):
@@ -174,6 +176,8 @@ class Evidence(Struct):
     """Whether the pod was deleted with a grace period of 0, though its spec gives it more."""
     predates_watch: bool = False
     """Whether the pod was already stopping when it was first seen."""
+    was_seen_late: bool = False
+    """Whether the stop was found in a list, so that no watch showed the pod just before it."""
     is_reported_stuck: bool = False
     """Whether the user has already been told that the pod is stuck in Terminating."""
     ended_at: float | None = None
@@ -194,7 +198,7 @@ class Evidence(Struct):
     """Whether one of its Services had no other ready pod on a node that was staying up.
 
     This is worked out only for a node's shutdown, or a disruption other than an eviction, and is
-    None otherwise. It is as of the stop's start or, if that was not seen, as of its end.
+    None otherwise. A pod that became ready only after this stop began does not count.
     """
     earlier_ends: dict[str, Terminated] = {}
     """For each container that had exited before the stop was noticed, this is how it last did."""
@@ -238,6 +242,36 @@ class Evidence(Struct):
     def deadline(self) -> float | None:
         """The time at which the pod's grace period ends, or None if no delete was seen."""
         return (self.deletion.seen_at or self.deletion.at) + self.grace if self.deletion else None
+
+    @property
+    def began_at(self) -> float | None:
+        """The Unix time at which the pod's stop began, or None if nothing shows that.
+
+        It is the earliest of its deletion, its Killing Events and its DisruptionTarget condition.
+        With no deletion, the start of its node's shutdown counts too, since the kubelet may publish
+        that condition only once the pod has ended.
+        """
+        steps = (self.deletion, *(self.stop_event(each.name) for each in self.pod.statuses))
+        times = [each.at for each in steps if each]
+        disruption = self.pod.status.condition("DisruptionTarget")
+        if disruption.status == "True" and disruption.last_transition_time:
+            times.append(disruption.last_transition_time.timestamp())
+        if self.node.shutdown_at and not self.deletion:
+            times.append(self.node.shutdown_at)
+        return min(times, default=None)
+
+    def readiness_changed_since(self, moment: float | None) -> bool:
+        """Return whether the pod's Ready condition last changed at or after a Unix time.
+
+        A pod that is unready now was then ready at that time. The result is false for None.
+        """
+        changed = self.pod.status.condition("Ready").last_transition_time
+        return changed is not None and moment is not None and changed.timestamp() >= moment
+
+    def infer_readiness(self) -> None:
+        """Set `was_ready` if the stop was seen late, and may itself have made the pod unready."""
+        if self.was_seen_late and self.readiness_changed_since(self.began_at):
+            self.was_ready = True
 
     @property
     def restart(self) -> EventTime | None:

@@ -14,7 +14,7 @@ from lameduck.check.ignores import AnnotationPolicy
 from lameduck.kube.hold import StateLabel, why_a_job_may_be_cut
 from lameduck.kube.owners import workload_of
 from lameduck.model import messages, remedies
-from lameduck.model.annotations import STATE
+from lameduck.model.annotations import BUSY_GUARD, ENABLED, STATE
 from lameduck.model.durations import seconds
 from lameduck.model.exits import ExitKind, classify_exit
 from lameduck.model.findings import Finding, Rule, Severity, verdict_of
@@ -251,6 +251,12 @@ def _doubts(evidence: Evidence, cause: Cause, stops: Sequence[ContainerStop]) ->
         meta = replace(meta, labels=meta.labels | {STATE: StateLabel.BUSY})
     if how := why_a_job_may_be_cut(meta, stopped_at):
         yield f"{JOB_MAY_BE_CUT}, since {how}."
+    elif (
+        evidence.ended_undeleted
+        and evidence.was_seen_late
+        and meta.labels.get(BUSY_GUARD) == ENABLED
+    ):
+        yield "No watch saw it stop, so it is not known whether it was in the middle of a job."
     for stop in stops:
         if stop.code is None:
             yield _why_no_exit_code(evidence, cause, stop)

@@ -80,8 +80,18 @@ class _CachedPod(Struct, gc=False):
     """Whether the pod has had its record, or will never need one."""
     is_ready: bool = False
     """Whether the pod was ready when it was last seen with a container running."""
+    ready_since: int = 0
+    """This is the Unix time at which it last became ready, or 0 if its status does not say."""
     is_busy: bool = False
     """Whether the busy-pods guard had labelled the pod busy at that time."""
+
+    def note_state(self, pod: Pod) -> None:
+        """Remember whether the pod, which has a running container, is ready and is busy."""
+        ready = pod.status.condition("Ready")
+        self.is_ready = ready.status == "True"
+        self.is_busy = pod.metadata.labels.get(STATE) == StateLabel.BUSY
+        if self.is_ready and ready.last_transition_time:
+            self.ready_since = int(ready.last_transition_time.timestamp())
 
 
 class Recorder:
@@ -144,7 +154,11 @@ class Recorder:
         """
         if isinstance(update, WatchEvent):
             node = update.object
-            state = NodeState(node.is_unreachable, node.is_shutting_down, node.is_virtual)
+            since = node.ready.last_transition_time if node.is_shutting_down else None
+            shutdown_at = since.timestamp() if since else None
+            state = NodeState(
+                node.is_unreachable, node.is_shutting_down, node.is_virtual, shutdown_at
+            )
             if update.type == DELETED or state == NodeState():
                 self._nodes.pop(node.metadata.name, None)
             else:
@@ -209,9 +223,8 @@ class Recorder:
         cached.node = sys.intern(pod.spec.node_name)
         cached.listing = self._listings
         before, runs = cached.runs, tuple(map(run_of, pod.statuses))
-        state = pod.is_ready, meta.labels.get(STATE) == StateLabel.BUSY
-        if state != (cached.is_ready, cached.is_busy) and any(run.is_running for run in runs):
-            cached.is_ready, cached.is_busy = state
+        if any(run.is_running for run in runs):
+            cached.note_state(pod)
         if runs != before:
             cached.runs = _interned(runs)
         if change.type == DELETED:
@@ -272,10 +285,8 @@ class Recorder:
         if requested_at is not None and (grace or not pod.is_finished):
             evidence.deletion = EventTime(requested_at, evidence.noticed_at if is_live else None)
             evidence.deletion_grace = grace
-            # A stop that is seen late may itself have made the pod unready.
-            changed = pod.status.condition("Ready").last_transition_time
-            if not is_live and changed and changed.timestamp() > requested_at:
-                evidence.was_ready = True
+        evidence.was_seen_late = not is_live
+        evidence.infer_readiness()
         if is_live:
             self._look_for_an_outage(evidence)
         self._ask_about_owner(evidence)
@@ -286,10 +297,13 @@ class Recorder:
             return
         is_evicted = pod.status.condition("DisruptionTarget").reason == "EvictionByEvictionAPI"
         if not is_evicted and (evidence.node.is_shutting_down or _is_disrupted(pod)):
-            evidence.was_last_ready = self._is_last_ready(pod.metadata)
+            evidence.was_last_ready = self._is_last_ready(pod.metadata, evidence.began_at or 0)
 
-    def _is_last_ready(self, pod: Meta) -> bool:
-        """Return whether one of the pod's Services has no other ready pod that is staying up."""
+    def _is_last_ready(self, pod: Meta, at: float) -> bool:
+        """Return whether one of the pod's Services has no other ready pod that is staying up.
+
+        Only a pod that has been ready since the Unix time `at` counts.
+        """
         unserved, tried = set(self.related.service_names(pod)), set[bytes]()
         for uid, other in self._pods.items():
             if not unserved:
@@ -298,7 +312,8 @@ class Recorder:
                 continue
             is_leaving = other.is_done or (uid, "", 0) in self.stopping or uid == pod.uid
             node = self._nodes.get(other.node)
-            if other.is_ready and not is_leaving and not (node and node.is_shutting_down):
+            was_ready = other.is_ready and other.ready_since <= at
+            if was_ready and not is_leaving and not (node and node.is_shutting_down):
                 tried.add(other.labels)
                 # The cache lacks the labels of one revision, by which a Service may select.
                 labels = pod.labels if other.workload == workload_of(pod) else {}
@@ -328,6 +343,7 @@ class Recorder:
         evidence.has_events = self._events_complete_from is not None
         evidence.events_were_late = now < (self._events_complete_from or 0)
         evidence.machine = self._machines.get(evidence.pod.spec.node_name, evidence.machine)
+        evidence.infer_readiness()
         # A recorder that started during the stop had not yet listed the Nodes and Services then.
         self._look_for_an_outage(evidence)
         self._ask_about_owner(evidence)

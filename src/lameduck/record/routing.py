@@ -89,7 +89,9 @@ def judge_routing(
     last ready pod of a Service.
     """
     meta, scale = evidence.pod.metadata, evidence.scale
-    if evidence.container or not evidence.was_ready or (scale and not scale.replicas):
+    # Kubernetes marks a node's pods unready soon after its shutdown begins, often before they stop.
+    was_serving = evidence.was_ready or evidence.readiness_changed_since(evidence.node.shutdown_at)
+    if evidence.container or not was_serving or (scale and not scale.replicas):
         return RoutingResult()
     services, unread = related.service_names(meta), related.unread_in(meta.namespace)
     if not (services or (resources.SERVICES in unread and meta.labels)):
@@ -114,6 +116,8 @@ def judge_routing(
     cure = _cure_without_a_delete(evidence, cause) if evidence.ended_undeleted else None
 
     def finding_in(pod: StoppedPod) -> Finding | None:
+        if not evidence.was_ready:
+            return None
         return routed_until_exit(pod, cure) if cure else stopped_too_soon(pod, lasted)
 
     try:

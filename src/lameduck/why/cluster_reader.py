@@ -14,8 +14,10 @@ from lameduck.kube.errors import ApiError
 from lameduck.kube.hold_coverage import Coverage
 from lameduck.kube.objects import Event, Node, Object, Pod, PodDisruptionBudget
 from lameduck.kube.resources import Query, Resource
+from lameduck.kube.watching import LISTED, WatchEvent
 from lameduck.model.findings import ObjectRef
 from lameduck.record.evidence import PodEvents
+from lameduck.record.related import RelatedObject, RelatedObjects
 from lameduck.record.routing import DEFAULT_ROUTING, RoutingOptions
 from lameduck.record.stuck import STUCK_AFTER, is_stuck
 from lameduck.workload.live import list_pdbs
@@ -140,6 +142,15 @@ class ClusterReader:
         if namespace not in self._pdbs:
             self._pdbs[namespace] = await self.read(PDBS, list_pdbs(self.client, namespace)) or []
         return self._pdbs[namespace]
+
+    async def services(self, namespace: str) -> RelatedObjects:
+        """Return a cache of a namespace's Services, which says so if RBAC forbids listing them."""
+        related, resource = RelatedObjects(), resources.SERVICES
+        for each in await self.listed("Services", Query(resource, namespace), RelatedObject):
+            related.on_update(resource, WatchEvent(LISTED, each, b""), self.now)
+        if "Services" in self.forbidden:
+            related.unread[namespace] = {resource}
+        return related
 
     async def events(self, pod: Pod) -> list[Event]:
         """Return the Events about a pod, oldest first, or none if RBAC forbids listing them."""

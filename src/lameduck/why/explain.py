@@ -286,10 +286,15 @@ async def _explain_finished(
     reader: ClusterReader, live: LivePod, record: Termination | None
 ) -> Explanation:
     if not record or record.uid != live.pod.metadata.uid:
-        evidence = Evidence(live.pod, live.raw, (), reader.now, ended_undeleted=True)
+        evidence = Evidence(
+            live.pod, live.raw, (), reader.now, ended_undeleted=True, was_seen_late=True
+        )
         evidence.pod_events = await reader.pod_events(live.pod)
         evidence.has_events = EVENTS not in reader.forbidden
-        record = judge(evidence, routing=reader.judging)
+        evidence.infer_readiness()
+        evidence.was_last_ready = True  # Nothing shows that another pod was ready at the time.
+        related = await reader.services(live.pod.metadata.namespace) if evidence.was_ready else None
+        record = judge(evidence, related, reader.judging)
     # The record of one container's restart does not say how the pod ended.
     is_stopped = record is not None and not record.container
     if not is_stopped and (killed := explain_oom_kill(reader, live, at_any_age=True)):
