@@ -237,3 +237,14 @@ def test_a_flood_is_stored_whole(db, monkeypatch):
 def test_there_is_no_history_yet():
     in_process("history").assert_refused("there is no history", "`lameduck watch` makes it")
     in_process("history", "--since=soon").assert_refused("is not a time")
+
+
+@pytest.mark.parametrize("other", [Cause.NODE_SHUTDOWN, Cause.ROLLOUT])
+def test_kills_that_were_all_in_shutdowns_get_no_advice_to_rehearse(tmp_path, other):
+    causes = (Cause.NODE_SHUTDOWN, other)
+    kills = [replace(record(n, took=30, killed=True), cause=each) for n, each in enumerate(causes)]
+    with Store(tmp_path / "h.db", writable=True) as store:
+        store.add(PROD, [*kills, record(9)])
+    said = in_process("history", "--db", store.path).said
+    is_shutdown = other is Cause.NODE_SHUTDOWN
+    assert ("drain nodes first" in said, "rehearse" in said) == (is_shutdown, not is_shutdown)

@@ -187,3 +187,31 @@ def test_the_event_of_a_swallowed_signal_says_the_kill_once_and_gives_the_cure_o
     note = event_for(only(lines_about("shell-stays-pid1"))).note
     assert (note.count("got SIGKILL"), "Cure: Put `exec` before" in note) == (1, True), note
     assert "rehearse" not in note
+
+
+@pytest.mark.parametrize(
+    ("hook", "said"),
+    [
+        ({"exec": {"command": ["/drain", "--token", "hunter22"]}}, "It runs `/drain --token ***`."),
+        ({"exec": {"command": ["sh", "-c", "PW=hunter22\n/drain"]}}, "`sh -c 'PW=*** /drain'`."),
+        ({"httpGet": {"port": 80, "path": "/stop?a=hunter22"}}, "It requests /stop on port 80."),
+        ({"tcpSocket": {"port": 80}}, "failed at once."),
+    ],
+)
+def test_a_failed_hook_is_named_without_its_credentials(hook, said):
+    lines = lines_about("hook-missing-binary")
+    for pod in pods_in(lines):
+        pod["spec"]["containers"][0]["lifecycle"] = {"preStop": hook}
+    record = only(lines)
+    assert record["findings"][0]["message"].endswith(said)
+    assert "hunter22" not in str(record)
+
+
+@pytest.mark.parametrize("is_shutdown", [True, False])
+def test_a_rehearsal_is_not_the_cure_for_a_kill_in_a_shutdown(is_shutdown):
+    ready = {"type": "Ready", "status": "False", "message": "node is shutting down"}
+    lines = lines_about("shell-stays-pid1")
+    meta = {"name": pods_in(lines)[0]["spec"]["nodeName"] if is_shutdown else "another"}
+    node = {"kind": "Node", "metadata": meta, "status": {"conditions": [ready]}}
+    cure = only([added(node), *lines])["findings"][0]["cure"]
+    assert ("Drain a node" in cure, "rehearse" in cure) == (is_shutdown, not is_shutdown)

@@ -3,6 +3,8 @@
 import csv
 import io
 import re
+import time
+from datetime import datetime
 
 import pytest
 
@@ -100,3 +102,8 @@ def test_the_page_sorts_filters_and_draws_to_scale(shop, tmp_path):
         assert [round(each["height"] / per_stop) for each in bars] == [7, 3, 1]
         assert all(abs(each["y"] + each["height"] - ticks[0]) < 3 for each in bars)
         assert len({*page.locator("text.x").all_text_contents()}) == 8
+
+
+def test_the_period_does_not_end_in_the_future(shop):
+    end = re.search(r"stopped between .*? and (.*?) UTC", shop.report(form="markdown").stdout)[1]
+    assert datetime.fromisoformat(f"{end}Z").timestamp() <= time.time() + 1

@@ -70,7 +70,7 @@ def test_stops_that_lose_nothing_are_shown_to():
 def test_one_occasion_may_be_a_coincidence():
     lost = estimated(Traffic(bursts=losing(STOPS, 30)))
     assert (lost.estimate, lost.confidence) == (90, "medium")
-    assert "one occasion, at 2025-10-09 08:53 UTC" in lost.doubts[0]
+    assert "close together, starting at about 2025-10-09 08:53 UTC" in lost.doubts[0]
 
 
 def test_a_proxy_that_restarts_neither_adds_nor_hides_failures():

@@ -1,6 +1,7 @@
 """Nodes that are being removed, on a scripted API server."""
 
 import asyncio
+import time
 
 import pytest
 from aiohttp import web
@@ -20,7 +21,10 @@ def explanations(folder, explain, node, **others):
         last = request.path.rpartition("/")[2]
         if one := [e for e in (node, *lists.get("pods", ())) if e["metadata"]["name"] == last]:
             return web.json_response(one[0])
-        return page(1, *lists.get(last, ()))
+        found = lists.get(last, ())
+        if request.query.get("fieldSelector") == "spec.nodeName=n1":
+            found = [each for each in found if each["spec"]["nodeName"] == "n1"]
+        return page(1, *found)
 
     async def run():
         async with (
@@ -75,3 +79,38 @@ def test_an_unrecorded_shutdown_is_clean_only_with_no_clients_or_jobs(tmp_path, 
         services=[service],
     )
     assert (found.record.cause, found.record.verdict_name) == ("node-shutdown", verdict)
+
+
+@pytest.mark.parametrize("has_pdb", [True, False])
+@pytest.mark.parametrize(
+    ("condition", "age", "stuck"),
+    [
+        pytest.param({"type": "Ready", "status": "False"}, 0, False, id="starting"),
+        pytest.param({"type": "PodScheduled", "status": "False"}, 0, True, id="no room"),
+        pytest.param({"type": "Ready", "status": "True"}, 0, None, id="ready"),
+        pytest.param({"type": "Ready", "status": "False"}, 3600, None, id="the drain has died"),
+    ],
+)
+def test_a_drain_s_wait_for_its_surge_pod_names_that_pod(tmp_path, has_pdb, condition, age, stuck):
+    def pod(name, node, condition):
+        owner = {"kind": "ReplicaSet", "name": "web-abc", "controller": True}
+        meta = {"name": name, "namespace": "shop", "ownerReferences": [owner]}
+        meta["labels"] = {"pod-template-hash": "abc"}
+        status = {"phase": "Running", "conditions": [condition]}
+        return {"metadata": meta, "spec": {"nodeName": node}, "status": status}
+
+    pods = [pod("old", "n1", {"type": "Ready", "status": "True"}), pod("new", "n2", condition)]
+    labels = {"lameduck/surge": "from1to2", "lameduck/surge-renewed": str(int(time.time() - age))}
+    meta = {"name": "web", "namespace": "shop", "labels": labels}
+    counts = {"currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 2}
+    pdb = {"metadata": meta, "spec": {"selector": {}, "minAvailable": 1}, "status": counts}
+    found = explanations(
+        tmp_path,
+        lambda reader: explain_node(reader, "n1"),
+        {"metadata": {"name": "n1"}, "spec": {"unschedulable": True}},
+        pods=pods,
+        deployments=[{"metadata": meta}],
+        poddisruptionbudgets=[pdb] if has_pdb else [],
+    )
+    waits = [(e.object.name, e.stuck) for e in found if "for new to become ready" in e.message]
+    assert waits == ([] if stuck is None else [("old", stuck)])

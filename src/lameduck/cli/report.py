@@ -27,13 +27,11 @@ from lameduck.output.report.render import FORMATS, render
 from lameduck.record.digest import DigestQuery
 from lameduck.record.store import require_history
 from lameduck.report.prometheus import PrometheusSettings
-from lameduck.report.result import FleetReport, WorkloadRow, WorkloadStatus
+from lameduck.report.result import CLOCKS_DIFFER_BY, FleetReport, WorkloadRow, WorkloadStatus
 from lameduck.report.run import ReportRequest, make_report
 from lameduck.workload.cluster import ClusterFacts
 
 _GATES = ("loses-work", "error", "at-risk", "warning", "unknown", "never")
-_CLOCKS_DIFFER_BY = 60
-"""A stop that has just happened counts even if the cluster's clock is so many seconds ahead."""
 
 
 class PrometheusFlags(Flags, frozen=True):
@@ -157,8 +155,8 @@ def command(flags: ReportFlags) -> ExitStatus:
     Exit status: 0 unless --fail-on is given. Then 1 a workload reaches it, 3 none does but
     something could not be read. 2 bad input, or no workload.
     """
-    until = math.ceil(time.time()) + _CLOCKS_DIFFER_BY
-    if flags.since >= until - _CLOCKS_DIFFER_BY:
+    until = math.ceil(time.time()) + CLOCKS_DIFFER_BY
+    if flags.since >= until - CLOCKS_DIFFER_BY:
         raise click.UsageError("--since must be in the past")
     prometheus = flags.metrics.settings()
     if flags.db:

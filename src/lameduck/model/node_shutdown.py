@@ -6,6 +6,10 @@ from lameduck.model.annotations import DELETE, NODE_SHUTDOWN
 # misspelt value spares it.
 _CONSENTING_VALUES = {"ReplicaSet": (None, DELETE), "StatefulSet": (DELETE,)}
 _OR_DRAIN = "Or drain a node before it shuts down."
+CURE_FOR_A_KILL = (
+    "Drain a node before it shuts down, since no guard can delay a shutdown. Or make the pod's "
+    "work fit in both its terminationGracePeriodSeconds and the kubelet's shutdownGracePeriod."
+)
 
 
 def consents_to_delete(owner_kind: str, annotation: str | None) -> bool:

@@ -13,7 +13,7 @@ from msgspec import Struct
 from lameduck.model.grace import grace_after_seeing, is_near_miss
 from lameduck.model.selectors import Selector
 from lameduck.record.store import CLEAN, FAULTY, UNKNOWN, ClusterName, Store
-from lameduck.record.termination import Termination
+from lameduck.record.termination import Cause, Termination
 
 _SPANS = (60, 600, 3600, 6 * 3600, 86400, 7 * 86400, 30 * 86400)
 _MAX_PERIODS = 100
@@ -76,6 +76,8 @@ class WorkloadSummary(Struct, frozen=True, kw_only=True):
     """This is the ID of the rule most often to blame, with errors first, or None if none is."""
     owner: str | None = None
     """This is the team that the newest record names as the workload's owner, or None."""
+    killed_only_in_shutdowns: bool = False
+    """Whether `killed` is above 0, and each of those stops was in a node's shutdown."""
 
 
 class _Labelling(Struct, frozen=True):
@@ -242,6 +244,10 @@ class History:
             "GROUP BY rule ORDER BY max(verdict) DESC, count(*) DESC LIMIT 1",
             arguments,
         ).fetchone()
+        # This ends at the first match, and a record's JSON has no spaces between its tokens.
+        other_kill = f"""SELECT 1 {own} AND killed
+            AND NOT instr(record, CAST('"cause":"{Cause.NODE_SHUTDOWN}"' AS BLOB)) LIMIT 1"""
+        only_shutdowns = killed > 0 and not db.execute(other_kill, arguments).fetchall()
         cluster, server, namespace, name, grace = self._workloads[workload_id]
         return WorkloadSummary(
             cluster=cluster,
@@ -260,6 +266,7 @@ class History:
             ),
             top_rule=rule[0] if rule else None,
             owner=(self._newest_labelling(workload_id) or _Labelling()).owner,
+            killed_only_in_shutdowns=only_shutdowns,
         )
 
 

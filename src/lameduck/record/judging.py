@@ -5,6 +5,7 @@ is followed by its explanations, which are the findings of `check`'s rules on th
 the evidence is incomplete, the record also gives the reasons why the stop cannot be called clean.
 """
 
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
@@ -14,12 +15,15 @@ from lameduck.check.ignores import AnnotationPolicy
 from lameduck.kube.hold import StateLabel, why_a_job_may_be_cut
 from lameduck.kube.owners import workload_of
 from lameduck.model import messages, remedies
+from lameduck.model.actions import ExecAction, HttpGetAction
 from lameduck.model.annotations import BUSY_GUARD, ENABLED, STATE
 from lameduck.model.durations import seconds
 from lameduck.model.exits import ExitKind, classify_exit
 from lameduck.model.findings import Finding, Rule, Severity, verdict_of
 from lameduck.model.grace import grace_after_seeing, is_near_miss
+from lameduck.model.node_shutdown import CURE_FOR_A_KILL
 from lameduck.model.ownership import workload_labels
+from lameduck.model.redaction import shown_command
 from lameduck.model.rules import deadlines, exits, hooks
 from lameduck.model.rules.relations import Relation, causes_of
 from lameduck.model.signals import SIGKILL, SIGTERM, exit_code_for, signal_behind
@@ -33,10 +37,12 @@ from lameduck.record.pod_spec import exits_by_signal_after_draining, findings_in
 from lameduck.record.related import RelatedObjects
 from lameduck.record.routing import DEFAULT_ROUTING, RoutingOptions, RoutingResult, judge_routing
 from lameduck.record.termination import JOB_MAY_BE_CUT, VERDICT_NAMES, Cause, Termination
+from lameduck.workload.prestop import pre_stop_hooks
 
 # The image's STOPSIGNAL cannot be seen from the API, and may be one of these.
 _OTHER_STOP_SIGNALS = ("SIGINT", "SIGQUIT", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _SAME_TIME_WITHIN = 1.0
+_LONGEST_HOOK = 160
 _NOTES_ON_CODES = {
     exit_code_for(SIGKILL): ("That is SIGKILL's code, but it was too early to be the kubelet's.",),
     255: ("A runtime also gives that code for a container that it lost, as after a reboot.",),
@@ -111,7 +117,7 @@ def _symptoms(
             yield _finding(evidence, hooks.HOOK_EXCEEDS_GRACE, stop, message)
         elif stop.hook is HookResult.FAILED:
             yield _hook_failure(evidence, stop)
-        yield from _exit_symptoms(evidence, stop)
+        yield from _exit_symptoms(evidence, cause, stop)
     if evidence.pod.spec.grace == 0:
         message = "Its grace period is 0, so it left the API before it had stopped."
         if evidence.ended_undeleted:
@@ -151,7 +157,8 @@ def _cut_short(evidence: Evidence, stop: ContainerStop, message: str) -> Finding
 def _hook_failure(evidence: Evidence, stop: ContainerStop) -> Finding:
     at = stop.hook_failed_at
     when = f"after {seconds(at)}" if at >= _SAME_TIME_WITHIN else "at once"
-    found = _finding(evidence, hooks.HOOK_FAILED, stop, f"The preStop hook failed {when}.")
+    message = f"The preStop hook failed {when}.{_what_the_hook_does(stop)}"
+    found = _finding(evidence, hooks.HOOK_FAILED, stop, message)
     is_at_exit = stop.took is not None and at >= max(
         _SAME_TIME_WITHIN, stop.took - _SAME_TIME_WITHIN
     )
@@ -160,6 +167,20 @@ def _hook_failure(evidence: Evidence, stop: ContainerStop) -> Finding:
         "running then dies with PID 1, and is reported as failed."
     )
     return replace(found, evidence=(note,)) if stop.hook_kind == "exec" and is_at_exit else found
+
+
+def _what_the_hook_does(stop: ContainerStop) -> str:
+    """Return a space and a sentence with a hook's command or request, without its credentials.
+
+    The result is empty for a hook that has neither, and for a request to another host.
+    """
+    action = pre_stop_hooks([stop.spec])[stop.spec.name].action()
+    if isinstance(action, ExecAction):
+        command = textwrap.shorten(shown_command(action.command), _LONGEST_HOOK, placeholder=" ...")
+        return f" It runs `{command}`."
+    if isinstance(action, HttpGetAction):
+        return f" It requests {action.path.partition('?')[0]} on port {action.port}."
+    return ""
 
 
 def _kind_of_exit(stop: ContainerStop) -> ExitKind:
@@ -173,7 +194,7 @@ def _failed_by_itself(stop: ContainerStop) -> bool:
     return stop.own_failure is not None and _kind_of_exit(stop) in failures
 
 
-def _exit_symptoms(evidence: Evidence, stop: ContainerStop) -> Iterator[Finding]:
+def _exit_symptoms(evidence: Evidence, cause: Cause, stop: ContainerStop) -> Iterator[Finding]:
     if (code := stop.code) is None or _failed_by_itself(stop):
         return
     declared, kind = stop.spec.lifecycle.stop_signal, _kind_of_exit(stop)
@@ -186,7 +207,8 @@ def _exit_symptoms(evidence: Evidence, stop: ContainerStop) -> Iterator[Finding]
         yield _cut_short(evidence, stop, message)
     elif kind is ExitKind.KILLED:
         message = f"It was still running{after}, when its grace period ran out, and got SIGKILL."
-        yield _finding(evidence, deadlines.KILLED_AT_DEADLINE, stop, message)
+        found = _finding(evidence, deadlines.KILLED_AT_DEADLINE, stop, message)
+        yield replace(found, cure=CURE_FOR_A_KILL) if cause is Cause.NODE_SHUTDOWN else found
     elif kind is ExitKind.OUT_OF_MEMORY:
         message = f"It ran out of memory{after}, before its grace period had ended."
         yield _finding(evidence, exits.OOM_KILLED, stop, message)

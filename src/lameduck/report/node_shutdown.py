@@ -17,10 +17,6 @@ from lameduck.record.history_client import controller_pods
 from lameduck.record.termination import Cause, Termination
 from lameduck.report.checked import CheckedWorkload
 
-CURE_FOR_A_KILL = (
-    "Drain a node before it shuts down, since no guard can delay a shutdown. Or make the pod's "
-    "work fit in both its terminationGracePeriodSeconds and the kubelet's shutdownGracePeriod."
-)
 _KILLS = (KILLED_AT_DEADLINE.id, GRACE_CUT_SHORT.id)
 _OWNERS_OF_PODS = {"Deployment": "ReplicaSet", "Rollout": "ReplicaSet"}
 

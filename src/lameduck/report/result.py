@@ -11,6 +11,8 @@ from lameduck.model.findings import Finding, Verdict
 from lameduck.report.prometheus.result import LostRequests
 
 StakeName = Literal["time", "drains", "internal-requests", "outside-requests", "work"]
+CLOCKS_DIFFER_BY = 60
+"""A stop that has just happened counts even if the cluster's clock is so many seconds ahead."""
 NO_OWNER = "(no owner)"
 """The team of the workloads that no label gives an owner, as shown and as `--owner` takes it."""
 

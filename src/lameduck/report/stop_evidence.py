@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 from lameduck.check.ranking import Stake
 from lameduck.model.findings import Verdict
+from lameduck.model.node_shutdown import CURE_FOR_A_KILL
 from lameduck.model.rules import deadlines
 from lameduck.model.rules.relations import ABOUT_ROUTING
 from lameduck.model.words import count
@@ -31,7 +32,6 @@ from lameduck.report.assessment import (
 from lameduck.report.changes import match_of_stop, release_of
 from lameduck.report.checked import CheckedWorkload
 from lameduck.report.node_shutdown import (
-    CURE_FOR_A_KILL,
     is_unguarded_shutdown,
     left_in_its_services,
     only_a_shutdown_kills,

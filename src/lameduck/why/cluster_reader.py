@@ -4,7 +4,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable
 from typing import Any, TypeVar
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from lameduck.kube import resources
 from lameduck.kube.client import Client, decoded
@@ -147,7 +147,7 @@ class ClusterReader:
         """Return a cache of a namespace's Services, which says so if RBAC forbids listing them."""
         related, resource = RelatedObjects(), resources.SERVICES
         for each in await self.listed("Services", Query(resource, namespace), RelatedObject):
-            related.on_update(resource, WatchEvent(LISTED, each, b""), self.now)
+            related.on_update(resource, WatchEvent(LISTED, each, Raw()), self.now)
         if "Services" in self.forbidden:
             related.unread[namespace] = {resource}
         return related

@@ -45,6 +45,7 @@ from lameduck.why.finalizers import explain_finalizers
 from lameduck.why.memory import explain_oom_kill, with_oom_kills
 from lameduck.why.namespaces import explain_namespace
 from lameduck.why.scheduling import explain_no_schedulable_node, why_closed
+from lameduck.why.surges import explain_surge, surges_for
 from lameduck.why.terminating import explain_terminating
 from lameduck.why.volumes import explain_claim, explain_volume
 
@@ -134,9 +135,10 @@ async def explain_node(reader: ClusterReader, name: str) -> WhyReport:
     """Explain a node's own state, and each pod on it that is Terminating or would delay a drain.
 
     A pod would delay a drain if a PDB refuses its eviction, or if lameduck's busy-pods guard is
-    keeping it until its job ends. The other pods' recent OOM kills are reported too. Raise
-    `LameduckError` if there is no such node, or if RBAC forbids reading it or its pods. The pods
-    that are likely to take longest come first.
+    keeping it until its job ends, or if `lameduck drain --surge` is waiting for its replacement.
+    The other pods' recent OOM kills are reported too. Raise `LameduckError` if there is no such
+    node, or if RBAC forbids reading it or its pods. The pods that are likely to take longest come
+    first.
     """
     raw = await reader.client.find(resources.NODES.path(name=name), Raw)
     if raw is None:
@@ -144,8 +146,12 @@ async def explain_node(reader: ClusterReader, name: str) -> WhyReport:
     node, ref = decoded(raw, Node), ObjectRef("Node", "", name)
     pods = [e async for e in reader.pods(Query(resources.PODS, fields=f"spec.nodeName={name}"))]
     delays, on_schedule = [], []
+    surges = await surges_for(reader, node)
     for live in pods:
-        if each := await _explain_delay(reader, live, is_drained=True):
+        each = await _explain_delay(reader, live, is_drained=True)
+        if not each or each.state is State.PDB_BLOCKS:
+            each = await explain_surge(reader, live.pod, surges, each) or each
+        if each:
             delays.append(each)
             if each.state in _ENDS_BY_ITSELF and not _is_pod_worth_listing(reader, live, each):
                 on_schedule.append(each.object)

@@ -118,6 +118,11 @@ def _advice(workload: WorkloadSummary) -> str:
     if workload.recommended_grace_seconds:
         least = "at least " if workload.killed else ""
         return f"raise the grace period to {least}{workload.recommended_grace_seconds}s"
+    if workload.killed_only_in_shutdowns:
+        return (
+            "it was killed only while its node shut down, so drain nodes first, or make its stop "
+            "fit in both its grace period and the kubelet's shutdownGracePeriod"
+        )
     if workload.killed:
         return "it was killed, so measure the time it needs with `lameduck rehearse`"
     return ""

@@ -1,10 +1,13 @@
 """The phrases that every format of a report shares."""
 
+from datetime import timedelta
+
 from msgspec.structs import astuple
 
 from lameduck.model.durations import span
 from lameduck.model.words import count
 from lameduck.report.result import (
+    CLOCKS_DIFFER_BY,
     NO_OWNER,
     FleetReport,
     StatusCounts,
@@ -41,7 +44,11 @@ def place_of(report: FleetReport) -> str:
 
 def period_of(report: FleetReport) -> str:
     """Return a sentence with the start and end, in UTC, of the period that a report covers."""
-    return f"Stops count from {report.since:%Y-%m-%d %H:%M} to {report.until:%Y-%m-%d %H:%M} UTC."
+    made_at = report.until - timedelta(seconds=CLOCKS_DIFFER_BY)
+    return (
+        f"This report covers the pods that stopped between {report.since:%Y-%m-%d %H:%M} and "
+        f"{made_at:%Y-%m-%d %H:%M} UTC."
+    )
 
 
 def totals(counts: StatusCounts) -> str:

@@ -146,8 +146,9 @@ def _doubts_of_cause(workload: ObjectRef, result: LostRequests, losses: Losses) 
     worst, at = max(loss.worst for _, loss in losses)
     if worst > 0.8 * sum(max(0.0, loss.whole.likely) for _, loss in losses):
         text = (
-            f"The loss was on one occasion, at {datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} "
-            "UTC, so something else that happened then may have caused it."
+            "Most of the failed requests came close together, starting at about "
+            f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M} UTC. So their cause may be another "
+            "incident at that time, and not the stops."
         )
         yield "medium", text
     if any(loss.outlasted_stops for _, loss in losses):
