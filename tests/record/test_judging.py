@@ -192,8 +192,9 @@ def test_the_event_of_a_swallowed_signal_says_the_kill_once_and_gives_the_cure_o
 @pytest.mark.parametrize(
     ("hook", "said"),
     [
-        ({"exec": {"command": ["/drain", "--token", "hunter22"]}}, "It runs `/drain --token ***`."),
-        ({"exec": {"command": ["sh", "-c", "PW=hunter22\n/drain"]}}, "`sh -c 'PW=*** /drain'`."),
+        ({"exec": {"command": ["/drain", "hunter22"]}}, "It runs `/drain`."),
+        ({"exec": {"command": ["sh", "-c", "PW=hunter22\n/drain"]}}, "runs `sh` and `/drain`."),
+        ({"exec": {"command": ["/drain hunter22"]}}, "failed at once."),
         ({"httpGet": {"port": 80, "path": "/stop?a=hunter22"}}, "It requests /stop on port 80."),
         ({"tcpSocket": {"port": 80}}, "failed at once."),
     ],

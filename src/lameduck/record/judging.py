@@ -5,7 +5,7 @@ is followed by its explanations, which are the findings of `check`'s rules on th
 the evidence is incomplete, the record also gives the reasons why the stop cannot be called clean.
 """
 
-import textwrap
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 
@@ -15,7 +15,7 @@ from lameduck.check.ignores import AnnotationPolicy
 from lameduck.kube.hold import StateLabel, why_a_job_may_be_cut
 from lameduck.kube.owners import workload_of
 from lameduck.model import messages, remedies
-from lameduck.model.actions import ExecAction, HttpGetAction
+from lameduck.model.actions import HttpGetAction
 from lameduck.model.annotations import BUSY_GUARD, ENABLED, STATE
 from lameduck.model.durations import seconds
 from lameduck.model.exits import ExitKind, classify_exit
@@ -23,11 +23,11 @@ from lameduck.model.findings import Finding, Rule, Severity, verdict_of
 from lameduck.model.grace import grace_after_seeing, is_near_miss
 from lameduck.model.node_shutdown import CURE_FOR_A_KILL
 from lameduck.model.ownership import workload_labels
-from lameduck.model.redaction import shown_command
 from lameduck.model.rules import deadlines, exits, hooks
 from lameduck.model.rules.relations import Relation, causes_of
 from lameduck.model.signals import SIGKILL, SIGTERM, exit_code_for, signal_behind
 from lameduck.model.stop import KILL_FLOOR, effective_grace
+from lameduck.model.words import listing
 from lameduck.record.causes import cause_of
 from lameduck.record.container_stops import ContainerStop, HookResult, container_stops
 from lameduck.record.evictions import eviction_grace, eviction_message
@@ -42,7 +42,7 @@ from lameduck.workload.prestop import pre_stop_hooks
 # The image's STOPSIGNAL cannot be seen from the API, and may be one of these.
 _OTHER_STOP_SIGNALS = ("SIGINT", "SIGQUIT", "SIGHUP", "SIGUSR1", "SIGUSR2")
 _SAME_TIME_WITHIN = 1.0
-_LONGEST_HOOK = 160
+_MOST_PROGRAMS_NAMED = 4
 _NOTES_ON_CODES = {
     exit_code_for(SIGKILL): ("That is SIGKILL's code, but it was too early to be the kubelet's.",),
     255: ("A runtime also gives that code for a container that it lost, as after a reboot.",),
@@ -170,15 +170,16 @@ def _hook_failure(evidence: Evidence, stop: ContainerStop) -> Finding:
 
 
 def _what_the_hook_does(stop: ContainerStop) -> str:
-    """Return a space and a sentence with a hook's command or request, without its credentials.
+    """Return a space and a sentence with the first programs that a hook runs, or with its request.
 
-    The result is empty for a hook that has neither, and for a request to another host.
+    Arguments and queries are left out, since they may hold credentials, and a record is sent to
+    Events and webhooks. The result is empty for any other hook, and for a request to another host.
     """
-    action = pre_stop_hooks([stop.spec])[stop.spec.name].action()
-    if isinstance(action, ExecAction):
-        command = textwrap.shorten(shown_command(action.command), _LONGEST_HOOK, placeholder=" ...")
-        return f" It runs `{command}`."
-    if isinstance(action, HttpGetAction):
+    hook = pre_stop_hooks([stop.spec])[stop.spec.name]
+    programs = dict.fromkeys(hook.analysis.programs)
+    if names := [f"`{each}`" for each in programs if re.fullmatch(r"[\w./+-]{1,60}", each)]:
+        return f" It runs {listing(names[:_MOST_PROGRAMS_NAMED])}."
+    if isinstance(action := hook.action(), HttpGetAction):
         return f" It requests {action.path.partition('?')[0]} on port {action.port}."
     return ""
 
