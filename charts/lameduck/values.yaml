@@ -55,6 +55,9 @@ guards:
     evictionLapse: 30s
     # How often the guard asks each pod whether it is busy, to keep its pod-deletion-cost current.
     pollInterval: 5s
+    # The guard does not carry out a held removal that another validating webhook may have refused.
+    # Name here the webhooks that treat every user's removal of a pod alike, so that it does.
+    trustedWebhooks: []
     # An older name for admission.port, which wins if both are set.
     port: null
   # Add the preStop sleep and the grace period that a new pod needs, in each namespace that has the

@@ -1,22 +1,17 @@
 """The control plane does what the tests that use it rely on."""
 
-import base64
-import json
 import socket
-import ssl
 import subprocess
 import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import psutil
 import pytest
-import trustme
 
 from tests.control_plane.cluster import SHARED_NODES, ControlPlane
 from tests.support.chart import CHART, helm
 from tests.support.cli import wait_until
 from tests.support.cluster import workload
+from tests.support.refusing_webhook import refusing_webhook
 
 
 def nodes_of(cluster, app):
@@ -94,52 +89,11 @@ def test_a_pod_on_an_unreachable_node_stays_until_the_node_is_back(control_plane
     wait_until(lambda: not node.pods(), every=0.2)
 
 
-class Refusal(BaseHTTPRequestHandler):
-    def do_POST(self):
-        review = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        request = review.pop("request")
-        answer = {"uid": request["uid"], "allowed": False, "status": {"message": "not today"}}
-        self.send_response(200)
-        self.send_header("Content-Type", "application/json")
-        self.end_headers()
-        self.wfile.write(json.dumps(review | {"response": answer}).encode())
-
-
-@pytest.fixture
-def refusing_webhook(control_plane):
-    name, authority = control_plane.namespace, trustme.CA()
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    authority.issue_cert(f"hook.{name}.svc").configure_cert(tls)
-    with HTTPServer(("127.0.0.1", 0), Refusal) as server:
-        server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        control_plane.kubectl(
-            "create", "service", "externalname", "hook", "--external-name=localhost"
-        )
-        rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"]}
-        webhook = {
-            "name": "refusal.example.com",
-            "admissionReviewVersions": ["v1"],
-            "sideEffects": "None",
-            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}},
-            "rules": [rule | {"operations": ["DELETE"]}],
-            "clientConfig": {
-                "caBundle": base64.b64encode(authority.cert_pem.bytes()).decode(),
-                "service": {"namespace": name, "name": "hook", "port": server.server_port},
-            },
-        }
-        kind = "ValidatingWebhookConfiguration"
-        head = {"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind}
-        control_plane.apply(head | {"metadata": {"name": name}, "webhooks": [webhook]})
-        yield
-        control_plane.kubectl("delete", kind, name)
-        server.shutdown()
-
-
-def test_the_api_server_calls_a_webhook_on_loopback(control_plane, refusing_webhook):
+def test_the_api_server_calls_a_webhook_on_loopback(control_plane):
     control_plane.start(control_plane.pod("web"))
     delete = ("delete", "pod/web", "--dry-run=server")
-    wait_until(lambda: "not today" in control_plane.attempt(*delete).stderr, every=0.2)
+    with refusing_webhook(control_plane):
+        wait_until(lambda: "not today" in control_plane.attempt(*delete).stderr, every=0.2)
 
 
 def test_helm_installs_the_chart(control_plane):

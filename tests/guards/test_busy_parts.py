@@ -21,6 +21,7 @@ from lameduck.guards.admission.review import read_review
 from lameduck.guards.busy.activity import Busyness
 from lameduck.guards.busy.deletion_cost import DeletionCostDamper, metadata_patch
 from lameduck.guards.busy.objects import WorkerPod
+from lameduck.guards.busy.other_webhooks import ValidatingConfiguration, other_webhook_for
 from lameduck.guards.busy.probe import HttpProber
 from lameduck.guards.busy.review import removal_in
 from lameduck.guards.busy.signatures import UNSIGNED_IS_TRUSTED_FOR, HoldSigner
@@ -240,3 +241,38 @@ def test_a_certificate_is_trusted_before_it_is_served_and_the_path_stays():
     assert second.to_serve(later) != second.to_serve(now)
     assert shakes_hands(second.to_serve(later), second.bundle)
     assert Identity.in_secret({"identity.json": "!"}) == Identity.in_secret({}) == Identity()
+
+
+@pytest.mark.parametrize(
+    ("rule", "webhook", "kinds"),
+    [
+        ({"resources": ["pods"]}, {}, ["delete"]),
+        ({"resources": ["*"]}, {}, ["delete"]),
+        ({"resources": ["pods/eviction"]}, {}, ["eviction"]),
+        ({"resources": ["pods/*"]}, {}, ["delete", "eviction"]),
+        ({"resources": ["pods/exec", "services"]}, {}, []),
+        ({"operations": ["CREATE", "UPDATE"]}, {}, ["eviction"]),
+        ({"apiGroups": ["apps"]}, {}, []),
+        ({"scope": "Cluster"}, {}, []),
+        ({}, {"namespaceSelector": {"matchLabels": {"team": "a"}}}, ["delete", "eviction"]),
+        ({}, {"namespaceSelector": {"matchLabels": {"team": "b"}}}, []),
+        ({}, {"objectSelector": {"matchLabels": {"app": "web"}}}, ["delete", "eviction"]),
+        ({}, {"objectSelector": {"matchLabels": {"app": "db"}}}, ["eviction"]),
+        ({}, {"name": "delete.hold.lameduck"}, []),
+        ({}, {"name": "trusted.example.com"}, []),
+    ],
+)
+def test_which_other_webhooks_may_refuse_a_removal(rule, webhook, kinds):
+    rule = {"operations": ["*"], "apiGroups": ["*"], "resources": ["*/*"]} | rule
+    webhooks = [{"name": "other.example.com", "rules": [rule]} | webhook]
+    found = msgspec.convert({"metadata": {}, "webhooks": webhooks}, ValidatingConfiguration)
+    facts = ({"team": "a"}, {"app": "web"}, ["trusted.example.com"])
+    both = (RemovalKind.DELETE, RemovalKind.EVICTION)
+    assert [each for each in both if other_webhook_for([found], each, *facts)] == kinds
+
+
+def test_removing_the_other_webhook_from_a_request_breaks_its_signature():
+    signer = HoldSigner(lambda: Identity(signing_key="key"))
+    request = RemovalRequest("ann", 1, other_webhook="other.example.com")
+    edited = replace(signer.signed_request("uid", RemovalKind.DELETE, request), other_webhook="")
+    assert signer.signed_request("uid", RemovalKind.DELETE, edited) != edited

@@ -191,6 +191,9 @@ spec:
             - --busy-unknown-hold={{ $busy.unknownHold }}
             - --busy-eviction-lapse={{ $busy.evictionLapse }}
             - --busy-poll={{ $busy.pollInterval }}
+            {{- range $busy.trustedWebhooks }}
+            - {{ print "--busy-trusted-webhook=" . | quote }}
+            {{- end }}
             {{- end }}
             {{- with include "lameduck.text" .Values.watchNamespace }}
             - {{ print "--namespace=" . | quote }}

@@ -103,6 +103,8 @@ rules:
   # Its check that the API server reaches it: a dry-run eviction of a pod that does not exist.
   - {apiGroups: [""], resources: [pods/eviction], resourceNames: [lameduck-webhook-check], verbs: [create]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [get, list, watch]}
+  # Whether another webhook may have refused a removal that the guard holds.
+  - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations], verbs: [list, watch]}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations]
     resourceNames: [{{ include "lameduck.webhookName" . | quote }}]

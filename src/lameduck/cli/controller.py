@@ -150,6 +150,13 @@ class ControllerFlags(Flags, frozen=True):
         _BUSY.poll_every,
         "How often to ask a pod whether it is busy, while nobody wants it removed.",
     )
+    busy_trusted_webhooks: tuple[str, ...] = option(
+        "--busy-trusted-webhook",
+        metavar="NAME",
+        multiple=True,
+        help="A validating webhook that treats every user's removal of a pod alike. The busy-pods "
+        "guard does not carry out a removal that any other webhook may have refused.",
+    )
     stuck_after: float = params.duration_option(
         span(STUCK_AFTER),
         "Report a pod that is still Terminating this long after its grace period.",
@@ -250,6 +257,7 @@ def _settings(flags: ControllerFlags, target: Target) -> ControllerSettings:
             unknown_hold=flags.busy_unknown_hold,
             eviction_lapse=flags.busy_eviction_lapse,
             poll_every=flags.busy_poll,
+            trusted_webhooks=flags.busy_trusted_webhooks,
         ),
         policy=_rule_runner(flags.routing_delay),
         db=flags.db or default_path(),

@@ -71,3 +71,6 @@ class BusySettings(Struct, frozen=True, kw_only=True):
     comes back in passes, such as the descheduler, gets at least three times as long."""
     poll_every: float = 5.0
     """The time between the probes of a pod that is not held."""
+    trusted_webhooks: tuple[str, ...] = ()
+    """The names of the validating webhooks that answer the controller's removal of a pod as they
+    would any user's. The guard carries out no removal that any other webhook may have refused."""

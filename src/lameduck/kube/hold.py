@@ -86,6 +86,11 @@ class RemovalRequest(Struct, frozen=True, omit_defaults=True):
 
     It may match other workloads' pods too.
     """
+    other_webhook: str = ""
+    """The name of another validating webhook that may have refused the request, or else empty.
+
+    If there is one, the guard leaves the pod's removal to the caller's next request.
+    """
     signature: str = ""
     """The guard's proof that the API server sent it this request. Release 0.1.0 wrote none."""
 

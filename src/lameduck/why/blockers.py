@@ -111,7 +111,8 @@ async def notes_on_guard(reader: ClusterReader, meta: Meta) -> tuple[str, ...]:
 
 
 def _notes_on_pending_delete(reader: ClusterReader, meta: Meta) -> Iterator[str]:
-    if (hold := held_by(meta)) and (request := hold.requests.get(RemovalKind.DELETE)):
+    request = hold.requests.get(RemovalKind.DELETE) if (hold := held_by(meta)) else None
+    if request and not request.other_webhook:
         yield (
             f"A delete by {request.by} is still remembered, and a running controller finishes it. "
             f"To call it off: `{holds.how_to_keep(meta, reader.client.target)}`."

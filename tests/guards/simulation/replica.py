@@ -128,6 +128,9 @@ class SimulatedReplica:
     def pdbs_over(self, pod):
         return pdbs_over(pod, filter(None, self._cache["pdb"].values()))
 
+    def other_webhook(self, _pod, _kind, _trusted):
+        return ""
+
     async def get_pod(self, _namespace, name):
         await self._network()
         return pod.stored if (pod := self._cluster.pods.get(name)) else None

@@ -200,6 +200,9 @@ class _AdmissionDecision(Struct, frozen=True):
         if kind is RemovalKind.OWNER and not is_due:
             owner = await context.cluster.get_owner(pod, max_age=0)
         request = removal_requests.request_for(context, self.removal, pod, owner, is_drain=is_drain)
+        if kind is not RemovalKind.OWNER and self.removal.user != context.cluster.own_user:
+            other = context.cluster.other_webhook(pod, kind, context.settings.trusted_webhooks)
+            request = replace(request, other_webhook=other)
         request = context.signer.signed_request(pod.metadata.uid, kind, request)
         if hold and is_due:
             return await self._decide_when_due(hold, request)
@@ -340,7 +343,8 @@ class _AdmissionDecision(Struct, frozen=True):
             valid, _ = await reconciler.judge_requests(pod, hold)
             if hold.requests and not valid:
                 return await self._refuse(pod, hold, request)
-            pod, hold = await reconciler.stop_intake(pod, self.config, hold)
+            if callers.may_retire(hold, valid):
+                pod, hold = await reconciler.stop_intake(pod, self.config, hold)
         observed = await reconciler.observe(pod, self.config, hold)
         if self._is_settling(observed):
             await context.clock.sleep(RETIRE_SETTLES_IN)

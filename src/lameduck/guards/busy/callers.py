@@ -17,6 +17,8 @@ Other evictors want only some pods, and move on to the next one. They come back 
   https://github.com/kubernetes-sigs/descheduler/blob/7d2b28b/pkg/descheduler/evictions/evictions.go
 """
 
+from collections.abc import Collection
+
 from lameduck.guards.busy.objects import WorkerPod
 from lameduck.guards.context import CachedNode
 from lameduck.kube.hold import Hold, RemovalKind, RemovalRequest
@@ -109,12 +111,24 @@ def removes_the_pod_itself(kind: RemovalKind, request: RemovalRequest) -> bool:
     """Return whether lameduck must leave a pod's removal to the caller that sent `request`.
 
     Normally the guard itself removes a pod whose job has ended. It must not if it allowed the
-    request, or if the caller is an evictor, such as the descheduler, that tries other pods when
-    refused and comes back later.
+    request, if another webhook may have refused it, or if the caller is an evictor, such as the
+    descheduler, that tries other pods when refused and comes back later.
     """
     # Such an evictor counts only its own successes, so it would evict a second pod if the guard
     # evicted this one.
-    return request.admitted or is_expected_back(kind, request)
+    return request.admitted or bool(request.other_webhook) or is_expected_back(kind, request)
+
+
+def may_retire(hold: Hold, valid: Collection[RemovalKind]) -> bool:
+    """Return whether the guard may tell a held pod never to take another job.
+
+    `valid` has the kinds of the hold's requests that still apply. The guard has to evict a pod that
+    has retired, so it does not retire one only for a delete that another webhook may have refused.
+    """
+    # An eviction is enough even then, or no drain could move a pod that has a backlog of jobs.
+    delete = hold.requests.get(RemovalKind.DELETE)
+    is_in_doubt = delete is not None and bool(delete.other_webhook)
+    return hold.has_retired or not is_in_doubt or any(e is not RemovalKind.DELETE for e in valid)
 
 
 def may_yet_move_on(kind: RemovalKind, request: RemovalRequest, now: float) -> bool:

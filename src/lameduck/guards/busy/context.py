@@ -1,12 +1,13 @@
 """The informers, API requests and clock that the busy-pods guard uses."""
 
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 
 from lameduck.guards.busy.deletion_cost import MetadataPatch
 from lameduck.guards.busy.hold_queue import HoldQueue
 from lameduck.guards.busy.hold_state import HoldMachine
 from lameduck.guards.busy.objects import WorkerPod
+from lameduck.guards.busy.other_webhooks import ValidatingConfiguration, other_webhook_for
 from lameduck.guards.busy.probe import HttpProber
 from lameduck.guards.busy.signatures import HoldSigner
 from lameduck.guards.context import CachedNode, GuardContext
@@ -14,6 +15,7 @@ from lameduck.guards.settings import BusySettings
 from lameduck.kube import removal, resources
 from lameduck.kube.client import Json, decoded
 from lameduck.kube.errors import ignoring_status
+from lameduck.kube.hold import RemovalKind
 from lameduck.kube.informer import Notifier
 from lameduck.kube.objects import Meta, Object, PodDisruptionBudget, PodSet
 from lameduck.kube.resources import Query
@@ -28,7 +30,7 @@ _COST_WRITES_A_SECOND = 50
 
 
 class GuardedCluster:
-    """The pods, nodes and PDBs that the busy-pods guard works on.
+    """The pods, nodes, PDBs and webhook configurations that the busy-pods guard works with.
 
     The plain methods read caches that may be behind, and the coroutines call the API server.
     """
@@ -45,6 +47,7 @@ class GuardedCluster:
         """The informer of the pods that have opted out and still have the guard's state label."""
         self._namespaces = informer_for(Query(resources.NAMESPACES, labels=_OPTED_IN), Object)
         self._pdbs = informer_for(Query(resources.PDBS, scope), PodDisruptionBudget)
+        self._webhooks = informer_for(Query(resources.VALIDATING_WEBHOOKS), ValidatingConfiguration)
         self._owners: dict[str, tuple[float, PodSet]] = {}
         self.queue = HoldQueue()
         self.own_user = ""
@@ -53,7 +56,14 @@ class GuardedCluster:
     @contextlib.asynccontextmanager
     async def watching(self) -> AsyncIterator[None]:
         """Run the guard's informers inside `async with`, which is entered once they have synced."""
-        async with self._namespaces, self._nodes, self._pdbs, self.opted_out, self.pods:
+        async with (
+            self._namespaces,
+            self._nodes,
+            self._pdbs,
+            self._webhooks,
+            self.opted_out,
+            self.pods,
+        ):
             self.has_synced = True
             yield
 
@@ -66,8 +76,8 @@ class GuardedCluster:
 
     @property
     def is_current(self) -> bool:
-        """Whether the watches of guarded pods, namespaces, nodes and PDBs are all running."""
-        informers = (self.pods, self._namespaces, self._nodes, self._pdbs)
+        """Whether the watches of guarded pods, namespaces, nodes, PDBs and webhooks all run."""
+        informers = (self.pods, self._namespaces, self._nodes, self._pdbs, self._webhooks)
         return self.has_synced and not any(each.interruption for each in informers)
 
     @property
@@ -105,6 +115,16 @@ class GuardedCluster:
     def pdbs_over(self, pod: WorkerPod) -> list[PodDisruptionBudget]:
         """Return the cached PodDisruptionBudgets that select a pod."""
         return pdbs_over(pod, self._pdbs.objects.values())
+
+    def other_webhook(self, pod: WorkerPod, kind: RemovalKind, trusted: Collection[str]) -> str:
+        """Return the name of another validating webhook that may refuse a pod's removal, or "".
+
+        The webhooks that are named in `trusted` are left out.
+        """
+        namespace = self._namespaces.named("", pod.metadata.namespace)
+        labels = namespace.metadata.labels if namespace else {}
+        configurations = self._webhooks.objects.values()
+        return other_webhook_for(configurations, kind, labels, pod.metadata.labels, trusted)
 
     async def get_pod(self, namespace: str, name: str) -> WorkerPod | None:
         """Read a pod from the API server. Return None if it is gone."""

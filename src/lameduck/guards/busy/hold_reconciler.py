@@ -12,7 +12,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from lameduck.guards.busy.activity import Activity, ProbeHistory, ProbeResult
-from lameduck.guards.busy.callers import is_expected_back, may_yet_move_on, removes_the_pod_itself
+from lameduck.guards.busy.callers import (
+    is_expected_back,
+    may_retire,
+    may_yet_move_on,
+    removes_the_pod_itself,
+)
 from lameduck.guards.busy.context import BusyContext
 from lameduck.guards.busy.deletion_cost import metadata_patch
 from lameduck.guards.busy.hold_state import PodObservation, not_retired
@@ -115,7 +120,7 @@ class HoldReconciler:
         elif _is_ours_to_advance(hold, valid):
             # Retiring cannot be taken back, so it waits until the evictor is known to mean it.
             is_unsure = all(may_yet_move_on(*each, began) for each in hold.requests.items())
-            if hold.has_retired or not is_unsure:
+            if (hold.has_retired or not is_unsure) and may_retire(hold, valid):
                 pod, hold = await self.stop_intake(pod, config, hold)
             hold = await self.observe(pod, config, hold)
             if not (stored := await self.store(pod, hold)):

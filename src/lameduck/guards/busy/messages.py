@@ -43,12 +43,19 @@ def refusal_for_hold(
         Activity.BETWEEN_JOBS: "may be about to begin a job",
     }.get(history.activity(), "is running a job or fetching one")
     text = f"The pod {state}, so it is held {hold}."
-    if kind is RemovalKind.DELETE:
+    request = hold.requests.get(kind)
+    if request and request.other_webhook:
+        text += (
+            f" lameduck will not carry out this {kind} for you, since it cannot tell whether the"
+            f" admission webhook {request.other_webhook} allowed it. Keep trying the {kind}, which"
+            " lameduck allows once the pod is idle or that time is up."
+        )
+    elif kind is RemovalKind.DELETE:
         text += (
             " Your delete is remembered, and lameduck carries it out when the pod is idle or that"
             f" time is up. To cancel the delete: `{holds.how_to_keep(pod)}`."
         )
-    elif (request := hold.requests.get(kind)) and is_expected_back(kind, request):
+    elif request and is_expected_back(kind, request):
         text += " Try the eviction again later. It will be allowed once the pod is idle."
     return AdmissionResponse(f"{text} {_how_to_release(pod, hold)}", BY_A_HOLD)
 
@@ -141,10 +148,15 @@ class HoldEvents:
 
     def removal_failed(self, pod: Meta, hold: Hold) -> None:
         """Record the Warning that the guard has given up on a removal that is being refused."""
+        why = "A PodDisruptionBudget or another admission webhook may be refusing its removal."
+        if other := max((each.other_webhook for each in hold.requests.values()), default=""):
+            why = (
+                "lameduck did not remove the pod itself, since it cannot tell whether the "
+                f"admission webhook {other} allowed the request. If the pod should go, ask again."
+            )
         text = (
             "The pod has been allowed to go for a minute and is still there, so lameduck has "
-            "dropped the request to remove it. A PodDisruptionBudget or another admission webhook "
-            f"may be refusing its removal. {_what_follows(hold)}"
+            f"dropped the request to remove it. {why} {_what_follows(hold)}"
         )
         self.once(pod, "RemovalFailed", text, str(hold.since), warn=True)
 

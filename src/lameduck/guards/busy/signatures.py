@@ -40,7 +40,8 @@ class HoldSigner:
         self, uid: str, kind: RemovalKind, request: RemovalRequest
     ) -> RemovalRequest:
         """Return the request with a signature that is valid only on the pod with this UID."""
-        return replace(request, signature=self._signature(uid, kind, request.by, request.grace))
+        facts = (uid, kind, request.by, request.grace, request.other_webhook)
+        return replace(request, signature=self._signature(*facts))
 
     def signed_retirement(self, hold: Hold) -> Hold:
         """Return the hold with a signature of its record that the pod takes no more jobs.
