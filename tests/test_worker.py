@@ -43,12 +43,13 @@ def assert_only_the_controller_pauses(port):
             refusal.value.close()
 
 
-def test_only_the_controller_can_pause_a_worker_or_end_its_pause():
+def test_a_pause_needs_the_pods_uid_and_nobody_can_end_it_early():
     with Worker(0, host="127.0.0.1") as worker:
         assert_only_the_controller_pauses(worker.port)
         assert (worker.is_taking_work, is_busy(worker.port, uid=None)) == (True, False)
         is_busy(worker.port, 60)
         assert_only_the_controller_pauses(worker.port)
+        is_busy(worker.port, 0)
         assert not worker.is_taking_work
 
 
@@ -131,7 +132,7 @@ def test_no_thread_begins_a_job_after_it_has_said_that_it_is_idle():
         threads = [pool.submit(work) for _ in range(4)]
         for _ in range(5):
             before = len(begun)
-            is_busy(worker.port, 0)
+            worker._paused_until = 0.0  # The pause has run out.
             wait_until(lambda before=before: len(begun) > before, every=0.001)
             wait_until(lambda: not is_busy(worker.port, 60), every=0)
             count = len(begun)
@@ -172,7 +173,7 @@ def test_it_imports_only_the_standard_library():
 def test_an_example_pauses_resumes_by_itself_and_finishes_on_sigterm(program, suffix, port):
     def is_up():
         with suppress(OSError):
-            return not is_busy(port, 60)
+            return not is_busy(port, 1)
 
     need_programs("node")
     with Queue() as queue:
@@ -181,8 +182,8 @@ def test_an_example_pauses_resumes_by_itself_and_finishes_on_sigterm(program, su
             try:
                 wait_until(is_up)
                 assert_only_the_controller_pauses(port)
+                wait_until(lambda: not is_busy(port, 1))
                 queue.supply["jobs"] = lambda _: 1
-                assert not is_busy(port, 1)
                 wait_until(lambda: is_busy(port))
                 process.terminate()
                 assert (process.wait(30), queue.unfinished("jobs")) == (0, [])

@@ -12,8 +12,10 @@ const server = http.createServer((request, response) => {
   if (pauses && !(uid && request.headers["lameduck-pod-uid"] === uid)) {
     return response.writeHead(403).end();
   }
+  // A pause is never shortened, since the controller may be about to remove the pod.
+  const until = performance.now() + 1000 * Math.min(Number(pause) || 0, 60);
   // One handler runs at a time, so no job can begin between these two lines.
-  if (pauses) pausedUntil = performance.now() + 1000 * Math.min(Number(pause) || 0, 60);
+  if (pauses) pausedUntil = Math.max(pausedUntil, until);
   response.end(JSON.stringify({ busy: busy || (pauses && looking) }));
 }).listen(process.env.PORT ?? 9412);
 

@@ -117,13 +117,15 @@ class Worker:
     def _is_busy(self, pause: int | None) -> bool:
         """Return whether a job is running.
 
-        If `pause` is given, first block new jobs for that many seconds.
+        If `pause` is given, first block new jobs for at least that many seconds.
         """
         # One lock covers the pause and the answer, so that no job can begin between them.
         with self._lock:
             if pause is None:
                 return any(not job.is_looking for job in self._jobs)
-            self._paused_until = time.monotonic() + min(pause, _LONGEST_PAUSE)
+            until = time.monotonic() + min(pause, _LONGEST_PAUSE)
+            # A pause is never shortened, since the controller may be about to remove the pod.
+            self._paused_until = max(self._paused_until, until)
             return bool(self._jobs)
 
 
