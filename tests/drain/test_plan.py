@@ -66,6 +66,24 @@ def test_it_warns_that_a_short_deadline_would_break_a_pdb(control_plane, node):
     assert "before the PodDisruptionBudget web allows an eviction" in hurried
 
 
+def test_a_gate_fails_on_a_plan_that_breaks_a_pdb_with_no_outage(control_plane):
+    node, _ = start_on_two_nodes(control_plane)
+    limit_to(control_plane, budget("web", "web", minAvailable=2), 2)
+    run = drain(control_plane, node, "--plan", "--disable-eviction", "--fail-on=error")
+    (plan,) = run.json["nodes"]
+    assert [each["breaks_pdb"] for each in plan["obstacles"]] == [True]
+    assert (run.status, run.json["blocked"], run.json["down"]) == (1, False, [])
+
+
+def test_a_gate_fails_on_a_plan_with_an_outage(control_plane, node):
+    start_on(control_plane, node)
+    gate = ("--plan", "--fail-on=error")
+    run = drain(control_plane, node, *gate)
+    assert (run.status, run.json["blocked"], len(run.json["down"])) == (1, False, 1)
+    assert drain(control_plane, node, *gate, "--surge").status == 0
+    assert drain(control_plane, node, "--plan").status == 0
+
+
 @pytest.mark.parametrize("kind", ["Deployment", "StatefulSet"])
 def test_a_lone_replica_would_be_down(control_plane, node, kind):
     control_plane.start(workload(control_plane.pod("web", **node.home), kind=kind))

@@ -182,8 +182,14 @@ def command(flags: DrainFlags) -> ExitStatus:
         render_plan(result, as_json=flags.format == "json")
         if result.is_blocked:
             return ExitStatus.FAULTY
-        severities = [each.severity for node in result.nodes for each in node.findings]
-        return status_for(severities, flags.fail_on, in_doubt=bool(result.unread))
+        status = status_for(result.severities, flags.fail_on, in_doubt=bool(result.unread))
+        if status is ExitStatus.FAULTY:
+            click.echo(
+                f"Nothing would block the drain, but --fail-on {flags.fail_on} was reached. An "
+                "outage or a broken PodDisruptionBudget counts as an error.",
+                err=True,
+            )
+        return status
     status = _status(result, flags.fail_on)
     try:
         render_outcome(result, options, as_json=flags.format == "json")

@@ -90,9 +90,9 @@ class ObstacleFinder(Struct, frozen=True):
 
         An obstacle that several pods share is returned once, and names them all.
         """
-        pods: defaultdict[tuple[str, str, str | None, bool], list[str]] = defaultdict(list)
+        pods: defaultdict[tuple[str, str, str | None, bool, bool], list[str]] = defaultdict(list)
         for each in filter(None, self._candidates(facts)):
-            pods[each.message, each.cure, each.rule, each.blocks] += each.pods
+            pods[each.message, each.cure, each.rule, each.blocks, each.breaks_pdb] += each.pods
         joined = (PlanObstacle(names, *key) for key, names in pods.items())
         return sorted(joined, key=lambda each: not each.blocks)
 
@@ -124,7 +124,8 @@ class ObstacleFinder(Struct, frozen=True):
         if is_overridden:
             message += " The drain would break it."
         rule = blocker.rule.id if blocker.rule else None
-        return PlanObstacle([pod.key], message, cure, rule, bool(rule) and not is_overridden)
+        blocks = bool(rule) and not is_overridden
+        return PlanObstacle([pod.key], message, cure, rule, blocks, breaks_pdb=is_overridden)
 
     def _of_room(self, move: Move) -> PlanObstacle | None:
         """Return the obstacle that a lack of room on other nodes causes for a pod, or None.
@@ -172,7 +173,7 @@ class ObstacleFinder(Struct, frozen=True):
             f"PodDisruptionBudget {move.pdb.metadata.name} allows an eviction."
         )
         cure = f"Set --timeout well above {span(enough)}."
-        return PlanObstacle([pod.key], message, cure, blocks=False)
+        return PlanObstacle([pod.key], message, cure, blocks=False, breaks_pdb=True)
 
     def _of_timeout(self, node: str) -> PlanObstacle | None:
         """Warn of a drain that would outlast its timeout. An estimate is too rough to block it."""

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 from lameduck.drain.outcome import PodOutcome
-from lameduck.model.findings import Finding
+from lameduck.model.findings import Finding, Severity
 
 
 class PlanStep(Struct, frozen=True):
@@ -41,6 +41,8 @@ class PlanObstacle(Struct, frozen=True):
     """The ID of the rule that a PodDisruptionBudget breaks, or None for any other obstacle."""
     blocks: bool = True
     """Whether the drain would fail. If not, this is a warning, as of a delay or an outage."""
+    breaks_pdb: bool = False
+    """Whether the drain would delete the pods although their PodDisruptionBudget forbids it."""
 
 
 class Estimate(Struct, frozen=True):
@@ -103,3 +105,14 @@ class DrainPlan(Struct, frozen=True):
     def is_blocked(self) -> bool:
         """Whether some obstacle would make the drain fail."""
         return any(each.blocks for node in self.nodes for each in node.obstacles)
+
+    @property
+    def severities(self) -> list[Severity]:
+        """The severity of each problem in the plan, which `--fail-on` is compared with.
+
+        An outage or a broken PodDisruptionBudget is an error, and any other obstacle a warning.
+        """
+        found = [each.severity for node in self.nodes for each in node.findings]
+        for each in (obstacle for node in self.nodes for obstacle in node.obstacles):
+            found.append(Severity.ERROR if each.breaks_pdb else Severity.WARNING)
+        return found + [Severity.ERROR for _ in self.down]
