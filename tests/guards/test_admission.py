@@ -199,13 +199,13 @@ def test_slow_checks_that_time_out_do_not_pile_up_or_log_their_errors(caplog):
         raise KeyError("hunter2")
 
     async def scenario():
-        checks = SlowChecks()
+        checks, large = SlowChecks(), bytes(1 << 20)
         for _ in range(5):
-            request = asyncio.create_task(checks.run(work))
+            request = asyncio.create_task(checks.run(work, large))
             await asyncio.sleep(0)
             request.cancel()
         may_end.set()
-        return await checks.run(lambda: "answered")
+        return await checks.run(lambda: "answered", large)
 
     assert asyncio.run(scenario()) == "answered"
     gc.collect(1)

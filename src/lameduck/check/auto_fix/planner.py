@@ -34,6 +34,7 @@ from lameduck.workload.cluster import ClusterFacts
 from lameduck.workload.container import Container
 from lameduck.workload.inventory import Inventory
 from lameduck.workload.services import Exposure
+from lameduck.workload.spec_json import containers_of
 from lameduck.workload.workload import Scope, Workload
 
 _ROUTING = (
@@ -136,8 +137,7 @@ def _plan(pod: NewPod, settings: AutoFixSettings) -> PodFixPlan:
 
 def _is_invalid(pod: NewPod) -> bool:
     # The API server validates a pod only after the mutating webhooks have been called.
-    spec = pod.template["spec"]
-    containers = (*spec["containers"], *spec.get("initContainers", ()))
+    containers = containers_of(pod.template["spec"])
     names = {each.get("name") for each in containers if each.get("name") and each.get("image")}
     return len(names) < len(containers) or not pod.workload.name
 

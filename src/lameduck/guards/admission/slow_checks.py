@@ -24,12 +24,27 @@ def is_slow_to_check(objects: bytes) -> bool:
 
 
 class SlowChecks:
-    """Runs slow calls in a thread, one at a time."""
+    """Runs the rules in the event loop on usual objects, and in a thread on large ones.
 
-    def __init__(self) -> None:
-        self._running = asyncio.Lock()
+    With `takes_turns`, only one check of usual objects runs in each turn of the event loop, so that
+    a burst of them does not hold up the other webhooks. Without it, such a check runs at once.
+    """
 
-    async def run(self, work: Callable[[], T]) -> T:
+    def __init__(self, *, takes_turns: bool = False) -> None:
+        self._takes_turns = takes_turns
+        self._running, self._turn = asyncio.Lock(), asyncio.Lock()
+
+    async def run(self, work: Callable[[], T], objects: bytes) -> T:
+        """Call `work`, which runs the rules on the JSON in `objects`, and return its result."""
+        if is_slow_to_check(objects):
+            return await self._run_in_thread(work)
+        if not self._takes_turns:
+            return work()
+        async with self._turn:
+            await asyncio.sleep(0)
+            return work()
+
+    async def _run_in_thread(self, work: Callable[[], T]) -> T:
         """Call `work` in a thread once the earlier calls have ended, and return its result.
 
         If the caller is cancelled while it waits for its turn, `work` is never called. A call that

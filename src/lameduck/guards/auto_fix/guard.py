@@ -23,7 +23,7 @@ from lameduck.check.auto_fix.planner import PodFixPlan, plan_for_pod
 from lameduck.check.auto_fix.settings import AutoFixSettings
 from lameduck.guards.admission.namespaces import OptedInNamespaces
 from lameduck.guards.admission.review import AdmissionRequest, AdmissionResponse, part_of
-from lameduck.guards.admission.slow_checks import SlowChecks, is_slow_to_check
+from lameduck.guards.admission.slow_checks import SlowChecks
 from lameduck.guards.auto_fix.near_misses import slowest_stops
 from lameduck.guards.auto_fix.node_limits import NodeIndex, NodeLimits, PodScheduling
 from lameduck.guards.auto_fix.patch import patch_for
@@ -162,8 +162,7 @@ class AutoFixGuard:
         inputs = msgspec.json.encode((pod, settings))
         key = hashlib.blake2b(inputs, digest_size=16).digest()
         if (plan := self._plans.get(key)) is None:
-            work = partial(plan_for_pod, pod, settings)
-            plan = await self._slow_checks.run(work) if is_slow_to_check(inputs) else work()
+            plan = await self._slow_checks.run(partial(plan_for_pod, pod, settings), inputs)
         _remember(self._plans, key, plan)
         return plan
 

@@ -15,7 +15,7 @@ from lameduck.check.ignores import AnnotationPolicy
 from lameduck.check.runner import RuleRunner
 from lameduck.guards.admission.namespaces import OptedInNamespaces
 from lameduck.guards.admission.review import AdmissionRequest, AdmissionResponse
-from lameduck.guards.admission.slow_checks import SlowChecks, is_slow_to_check
+from lameduck.guards.admission.slow_checks import SlowChecks
 from lameduck.guards.context import Gauges, GuardContext
 from lameduck.guards.policy import messages
 from lameduck.guards.policy.change import Change, change_in
@@ -51,7 +51,7 @@ class PolicyGuard:
         )
         self._namespaces = OptedInNamespaces(guard, POLICY, (WARN, ENFORCE))
         self._reader = NamespaceReader(guard.client)
-        self._running_rules, self._slow_checks = asyncio.Lock(), SlowChecks()
+        self._slow_checks = SlowChecks(takes_turns=True)
         self.is_serving = False
         """Whether the guard has started, and so can answer the API server."""
 
@@ -161,16 +161,8 @@ class PolicyGuard:
         return [] if await self._in_turn(work, change, earlier) else errors
 
     async def _in_turn(self, work: Callable[[], T], *objects: object) -> T:
-        """Call `work`, which runs the rules on `objects`, without holding up the other webhooks.
-
-        Usual objects take a few milliseconds, so it is enough to check one request's in each turn
-        of the event loop.
-        """
-        if is_slow_to_check(msgspec.json.encode(objects)):
-            return await self._slow_checks.run(work)
-        async with self._running_rules:
-            await asyncio.sleep(0)
-            return work()
+        """Call `work`, which runs the rules on `objects`, without holding up the other webhooks."""
+        return await self._slow_checks.run(work, msgspec.json.encode(objects))
 
     def _count(self, change: Change, found: PolicyFindings, errors: Sequence[Fault]) -> None:
         recorder, what = self._guard.recorder, f"{change.ref} in {change.ref.namespace}"

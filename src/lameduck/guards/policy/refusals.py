@@ -4,8 +4,6 @@ Each template is judged with no other object in view. So no refusal rests on a S
 an autoscaler, which the same apply may create or change a moment later.
 """
 
-import posixpath
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,11 +17,11 @@ from lameduck.kube.client import Json
 from lameduck.model.annotations import IGNORE
 from lameduck.model.findings import Severity
 from lameduck.workload.revisions import REVISIONS_OF
+from lameduck.workload.spec_json import containers_of, hook_may_use_config
 
 _RESTORED_BY_VELERO = "velero.io/restore-name"
 _IGNORES_THE_SIGNAL = "signal-ignored"
 _ABOUT_A_HOOKS_LENGTH = ("hook-exceeds-grace", "hook-unbounded", "hook-waits-for-pid1")
-_UNREAD_VOLUMES = frozenset(("configMap", "secret", "projected"))
 _DEFAULT_HISTORY = 10
 """This is the default of `revisionHistoryLimit`, and of Helm's `--history-max`."""
 
@@ -44,7 +42,7 @@ def new_errors(change: Change, faults: Sequence[Fault], runner: RuleRunner) -> l
     """
     errors = [e for e in faults if e.level is Severity.ERROR and e.manifest.ref == change.ref]
     if change.ref.kind == "Pod":
-        if any(map(_is_for_debugging, _containers_in(change.new).values())):
+        if any(map(_is_for_debugging, _containers_by_name(change.new).values())):
             return []
         errors = [each for each in errors if each.rule.id != _IGNORES_THE_SIGNAL]
     if not (errors and change.is_of_a_workload) or _may_be_an_unseen_rollback(change):
@@ -93,22 +91,11 @@ def _is_half_read(fault: Fault) -> bool:
     if fault.rule.id not in _ABOUT_A_HOOKS_LENGTH:
         return False
     template = pod_template_of(fault.manifest.data)
-    container = _containers_in(template)[fault.container]
-    hook = str(container["lifecycle"]["preStop"])
-    if "$" in hook and re.search("configMap(Key)?Ref|secret(Key)?Ref", str(container)):
-        return True
-    volumes = template["spec"].get("volumes") or ()
-    unread = {each.get("name") for each in volumes if not _UNREAD_VOLUMES.isdisjoint(each)}
-    mounts = (each for each in container.get("volumeMounts") or () if each.get("name") in unread)
-    # The hook may name a file by a relative path, or leave it to be found on the PATH.
-    words = re.findall(r"[\w.-]+", f"{hook} {container.get('workingDir')}")
-    return any(posixpath.basename(e.get("mountPath", "").rstrip("/")) in words for e in mounts)
+    return hook_may_use_config(template["spec"], _containers_by_name(template)[fault.container])
 
 
-def _containers_in(template: Json) -> dict[str | None, Json]:
-    spec = template.get("spec") or {}
-    groups = (spec.get(each) or () for each in ("containers", "initContainers"))
-    return {each.get("name"): each for group in groups for each in group}
+def _containers_by_name(template: Json) -> dict[str | None, Json]:
+    return {each.get("name"): each for each in containers_of(template.get("spec") or {})}
 
 
 def _may_be_an_unseen_rollback(change: Change) -> bool:
@@ -135,8 +122,9 @@ def _not_in(
     mended = {container for _, container in before - after}
     new = [e for e in errors if (e.rule.id, e.container) not in before]
     new = [each for each in new if each.container not in mended]
-    gone = mended - {None} - _containers_in(now).keys()
-    added = dict.fromkeys(e.container for e in new if e.container not in _containers_in(template))
+    gone = mended - {None} - _containers_by_name(now).keys()
+    earlier = _containers_by_name(template)
+    added = dict.fromkeys(e.container for e in new if e.container not in earlier)
     renamed = list(filter(None, added))[: len(gone)]
     return [each for each in new if each.container not in renamed]
 

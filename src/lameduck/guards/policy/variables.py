@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from lameduck.check.fault import Fault
 from lameduck.guards.policy.change import pod_template_of
 from lameduck.kube.client import Json
+from lameduck.workload.spec_json import containers_of
 
-_CONTAINERS = ("containers", "initContainers")
 _SHORTEST_VALUE = 4
 _UNLIKE_A_WORD = 8
 """A value this long is hidden inside a longer word too, as `app-$NAME` would quote it."""
@@ -41,7 +41,7 @@ def without_values(fault: Fault) -> Fault:
     """
     spec = pod_template_of(fault.manifest.data).get("spec") or {}
     names: dict[str, str] = {}
-    for container in (each for group in _CONTAINERS for each in spec.get(group, ())):
+    for container in containers_of(spec):
         code = _code_of(container)
         given = {each["name"]: each.get("value", "") for each in container.get("env", ())}
         # One variable may be defined by another.
