@@ -34,7 +34,7 @@ class _WebhookRule(ApiStruct, frozen=True):
         )
 
 
-class _ValidatingWebhook(ApiStruct, frozen=True):
+class _OtherWebhook(ApiStruct, frozen=True):
     name: str
     rules: tuple[_WebhookRule, ...] = ()
     namespace_selector: LabelSelector = LabelSelector()
@@ -44,7 +44,7 @@ class _ValidatingWebhook(ApiStruct, frozen=True):
 class ValidatingConfiguration(Object, frozen=True):
     """A ValidatingWebhookConfiguration, with the fields that say when each webhook is called."""
 
-    webhooks: tuple[_ValidatingWebhook, ...] = ()
+    webhooks: tuple[_OtherWebhook, ...] = ()
 
 
 def other_webhook_for(
