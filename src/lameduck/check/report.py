@@ -13,7 +13,7 @@ from lameduck.check.ranking import originals_of
 from lameduck.check.request import CheckRequest
 from lameduck.check.runner import RuleResults
 from lameduck.manifests.differences import SourceChange
-from lameduck.manifests.excerpts import Excerpt, excerpt_of
+from lameduck.manifests.excerpts import Excerpt, Span, excerpt_of
 from lameduck.manifests.loading import WORKLOAD_IS_A_TEMPLATE, Loaded
 from lameduck.manifests.source import Origin, Problem, Source
 from lameduck.model.findings import Finding, ObjectRef, Severity
@@ -32,6 +32,8 @@ class Diagnostic(Struct, frozen=True, dict=True):
     """Why the fault's automatic fix is not made, or None if nothing is known against it."""
     original: Fault | None = None
     """The fault that this one repeats, if its workload is also in another overlay or release."""
+    span: Span | None = None
+    """The fault's offsets in its input's text, or None if they have yet to be searched for."""
 
     @property
     def source(self) -> Source:
@@ -53,10 +55,10 @@ class Diagnostic(Struct, frozen=True, dict=True):
         """The line that shows the fault. For a kustomization, it is in a base or patch if known."""
         at, offset = self.fault.at, self.fault.offset
         if not at.manifest.document.source.build:
-            return excerpt_of(at, offset)
+            return excerpt_of(at, offset, self.span)
         from lameduck.manifests.kustomize_origins import excerpt_in_layer  # Start-up time matters.
 
-        return excerpt_in_layer(at, offset) or excerpt_of(at, offset)
+        return excerpt_in_layer(at, offset) or excerpt_of(at, offset, self.span)
 
     @property
     def fix(self) -> str | None:
@@ -150,7 +152,13 @@ def report_of(
     undecided = dict.fromkeys(undecided_errors(new)) | results.coverage.unknown_graces
     return CheckReport(
         diagnostics=[
-            Diagnostic(fault, refused.get(key_of(fault)), originals.get(id(fault))) for fault in new
+            Diagnostic(
+                fault,
+                refused.get(key_of(fault)),
+                originals.get(id(fault)),
+                results.spans.get((fault.at, fault.offset)),
+            )
+            for fault in new
         ],
         problems=list(dict.fromkeys([*loaded.problems, *results.problems])),
         skipped=[each for each in skipped if each.message != WORKLOAD_IS_A_TEMPLATE],

@@ -14,11 +14,11 @@ from lameduck.check.fault import Fault, fault_in
 from lameduck.check.ignores import AnnotationPolicy, Ignore, ignore_annotations, unless_ignored
 from lameduck.check.ranking import Stake, stake_of
 from lameduck.forks import working_ahead
-from lameduck.manifests.excerpts import problem_of, template_of
-from lameduck.manifests.fields import Manifest, ShapeError
+from lameduck.manifests.excerpts import Span, problem_of, span_of, template_of
+from lameduck.manifests.fields import Field, Manifest, ShapeError
 from lameduck.manifests.loading import Manifests, template_problem
 from lameduck.manifests.source import Origin, Problem
-from lameduck.model.findings import ObjectRef
+from lameduck.model.findings import ObjectRef, Severity
 from lameduck.model.rules import RULES
 from lameduck.workload.cluster import ClusterFacts
 from lameduck.workload.inventory import Inventory
@@ -52,6 +52,8 @@ class RuleResults(Struct):
     The list is empty if the caller set no callback.
     """
     coverage: CheckCoverage = field(default_factory=CheckCoverage)
+    spans: dict[tuple[Field, int | None], Span | None] = {}
+    """Where some faults are in their files, by each one's `at` and `offset`, to save a search."""
 
 
 class RuleRunner(Struct, frozen=True):
@@ -135,15 +137,23 @@ class RuleRunner(Struct, frozen=True):
         every = dict.fromkeys(template.manifest for template in inventory.templates)
         holders = tuple(each for each in every if self.only is None or each.ref in self.only)
         batches = [holders[at : at + _BATCH] for at in range(0, len(holders), _BATCH)]
+        forked = batches if may_fork and len(holders) >= _FEWEST_TO_FORK else []
+
+        def faults_of(batch: Sequence[Manifest], into: RuleResults) -> list[Fault]:
+            found = self._faults_of_batch(batch, scope, into)
+            # Finding a fault's line takes a second parse, which two processes can share only now.
+            for each in found if forked else ():
+                if each.level is not Severity.NOTE:
+                    into.spans[each.at, each.offset] = span_of(each.at, each.offset)
+            return found
 
         def in_the_fork(batch: Sequence[Manifest]) -> RuleResults | None:
             own = RuleResults()
-            own.faults += self._faults_of_batch(batch, scope, own)
+            own.faults += faults_of(batch, own)
             # What a forked process notes in its inventory is lost, so this one must find it too.
             return own if len(inventory.misshapen) == known else None
 
         faults: list[Fault] = []
-        forked = batches if may_fork and len(holders) >= _FEWEST_TO_FORK else []
         shared = chain(RULES.values(), inventory.manifests)
         with working_ahead(in_the_fork, forked, shared) as ahead:
             between_objects = list(_run_scope_rules(scope, self.only_rules))
@@ -155,8 +165,9 @@ class RuleRunner(Struct, frozen=True):
                     result.timelines += done.timelines
                     result.descriptions += done.descriptions
                     result.coverage.extend(done.coverage)
+                    result.spans |= done.spans
                 else:
-                    faults += self._faults_of_batch(batch, scope, result)
+                    faults += faults_of(batch, result)
         return [*faults, *between_objects]
 
     def _faults_of_batch(

@@ -20,9 +20,9 @@ from lameduck.manifests.source import BOM, Source
 from lameduck.model.redaction import is_secret_name, redact_code, redact_words
 
 _MERGED_BY_NAME = ("containers", "initContainers")
-_PRIVATE_LINE = re.compile(
-    r"""(?:ENV|ARG|export)\s|["']?[\w.-]*(?:env|secret|passw|token|credential)[\w.-]*["']?[:=]""",
-    re.IGNORECASE,
+_PRIVATE_LINE = (
+    r"(?i)(?:ENV|ARG|export)\s"
+    r"""|["']?[\w.-]*(?:env|secret|passw|token|credential)[\w.-]*["']?[:=]"""
 )
 _GIVES_A_DEFAULT = re.compile(r"\$\{\w+:?[-=][^}]")
 _NO_FINAL_NEWLINE = "\n\\ No newline at end of file\n"
@@ -107,7 +107,7 @@ class _DiffLines:
             is_above = len(line) - len(words) < indent or line.rstrip().endswith("\\")
             if words.strip() and words[0] != "#" and is_above:
                 indent = len(line) - len(words)
-                if _PRIVATE_LINE.match(words):
+                if re.match(_PRIVATE_LINE, words):
                     return True
         return False
 

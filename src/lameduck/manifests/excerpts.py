@@ -39,26 +39,40 @@ class Excerpt(Struct, frozen=True):
     """Whether the object came from a cluster or an image, so that there is no text to quote."""
 
 
-def excerpt_of(field: Field, offset: int | None = None) -> Excerpt:
+def span_of(field: Field, offset: int | None = None) -> Span | None:
+    """Return the offsets at which a field starts and ends in the text of its input.
+
+    For a missing field they are its nearest parent's, and for a mapping or a list its key's. With
+    `offset`, they start at that character of the field's value. The result is None for a live
+    object, which has no text, and for a document that is too large to search.
+    """
+    document = field.manifest.document
+    if document.source.objects or document.is_too_large_to_quote:
+        return None
+    key, value = nodes_of(document.text).nearest(field.path)
+    if offset is not None and (found := offset_in(document.text, value, field.text(), offset)):
+        return document.start + found, document.start + value.end
+    end = key.end if value.entries or value.items else value.end
+    return document.start + key.start, document.start + end
+
+
+def excerpt_of(field: Field, offset: int | None = None, span: Span | None = None) -> Excerpt:
     """Return the manifest line that holds a field, or that of its nearest parent if it is missing.
 
     If `offset` is given, return the line that holds that character of the field's value, such as
     one command of a script. For a huge document, return its first line's number with the field's
-    path in place of the text.
+    path in place of the text. `span` saves time if the caller has `span_of(field, offset)`.
     """
     document = field.manifest.document
     source = document.source
     if source.objects:
         return Excerpt(source.name, None, 1, lambda: ("", (0, 0)), rendered=True, is_live=True)
-    if document.is_too_large_to_quote:
+    span = span or span_of(field, offset)
+    if span is None:
         line = None if document.is_rendered else source.line_at(document.start)
         path = (field.dotted, (0, len(field.dotted)))
         return Excerpt(template_of(document), line, 1, lambda: path, document.is_rendered)
-    key, value = nodes_of(document.text).nearest(field.path)
-    start = document.start + key.start
-    end = document.start + (key.end if value.entries or value.items else value.end)
-    if offset is not None and (found := offset_in(document.text, value, field.text(), offset)):
-        start, end = document.start + found, document.start + value.end
+    start, end = span
     line_start, line_end = source.line_span(start)
     column = start - line_start + 1
     end = max(start, min(end, line_end))

@@ -29,11 +29,11 @@ _DO_NOTHING = (":", "true", "exit")
 WATCHES_PID1 = re.compile(
     r"/proc/1\b(?!/fd/)|\bkill +(?:-0|-s +0|-n +0) +1\b|\bps +(?:-p *)?1\b|--pid[= ]1\b"
 )
-_WATCHES_BY_NAME = re.compile(r"(?:\b(?:pgrep|pidof|killall|pkill|ps)\b|\bkill +-0\b|\.pid\b).*")
-_COUNTS = re.compile(r"\(\(|\blet\b|\bexpr\b|\bSECONDS\b|date +['\"]?\+%s|\bread\b")
-_MAY_REDIRECT_ALL = re.compile("2>|&>|>&")
+_WATCHES_BY_NAME = r"(?:\b(?:pgrep|pidof|killall|pkill|ps)\b|\bkill +-0\b|\.pid\b).*"
+_COUNTS = r"\(\(|\blet\b|\bexpr\b|\bSECONDS\b|date +['\"]?\+%s|\bread\b"
+_MAY_REDIRECT_ALL = "2>|&>|>&"
 _WRITES_A_FILE = r"""> *["']?((?:/(?!dev/|proc/)|\$\{?)[\w./-]+)"""
-_ENDS_A_JOB = re.compile(r"kill\b.* (?:\$!|%|\$\(jobs)|pkill\b.* (?:-P|sleep\b|tail\b)")
+_ENDS_A_JOB = r"kill\b.* (?:\$!|%|\$\(jobs)|pkill\b.* (?:-P|sleep\b|tail\b)"
 
 Seconds = tuple[float, float]
 """The least and the most seconds that a command takes."""
@@ -200,7 +200,7 @@ class _HookAnalyser:
             if WATCHES_PID1.search(line):
                 self.analysis.waits_for_pid1 = place
             return self._wait(0.0 if "--pid" in line else NEVER, NEVER, place)
-        if self.jobs and _ENDS_A_JOB.match(line):
+        if self.jobs and re.match(_ENDS_A_JOB, line):
             self.jobs = []
             return _INSTANT
         request = hook_commands.stop_request(name, argv[1:])
@@ -257,7 +257,7 @@ class _HookAnalyser:
             if script.text:
                 self.analysis.unreadable.append(script)
             return self._unknown()
-        self._may_be_redirected |= bool(_MAY_REDIRECT_ALL.search(script.text or ""))
+        self._may_be_redirected |= bool(re.search(_MAY_REDIRECT_ALL, script.text or ""))
         self.analysis.changed_files += re.findall(_WRITES_A_FILE, script.text or "")
         self._functions |= {
             name: (body, script) for name, body in syntax.functions_in(block).items()
@@ -376,7 +376,7 @@ class _HookAnalyser:
         self._values = self._values.merged_with(before)
         if watching := WATCHES_PID1.search(loop.text):
             self.analysis.waits_for_pid1 = ScriptPosition(script, loop.offset + watching.start())
-        elif watching := _WATCHES_BY_NAME.search(loop.text):
+        elif watching := re.search(_WATCHES_BY_NAME, loop.text):
             self.analysis.waits_for_process = (watching[0], place)
         can_leave = polls.can_leave(loop)
         if (rounds := polls.rounds_of(loop, before)) is not None:
@@ -386,7 +386,7 @@ class _HookAnalyser:
             self._values = polls.later(self._values, limit)
             self._may_have_waited = True
             return self._wait(0.0, limit, place)
-        if loop.over or _COUNTS.search(loop.text):
+        if loop.over or re.search(_COUNTS, loop.text):
             return self._unknown()
         self._may_have_waited = True
         return self._wait(NEVER if polls.is_endless(loop) and not can_leave else 0.0, NEVER, place)
