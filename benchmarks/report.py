@@ -36,7 +36,7 @@ from tests.support.replay import lines_about, pods_in
 WORKLOADS, NAMESPACES, SPAN = 5000, 50, 13 * 86400
 MOST_SECONDS, MOST_MEGABYTES = 10, 400
 HASHES = ("5d8f7b6c94", "6c9b8d7f45", "7d9f8b6c5d")
-FORMATS = ("text", "json", "html")
+VARIANTS = ("--format=text", "--format=json", "--format=html", "--preview-auto-fix")
 
 _PEER = """
 import json, sqlite3, sys, urllib.request
@@ -196,18 +196,18 @@ def cost(*command: object, runs: int) -> tuple[float, float, float, str]:
 def figures(url: str, config: Path, db: Path, runs: int = 3) -> Iterator[Figure]:
     peer, peer_cpu, _, _ = cost(sys.executable, "-c", _PEER, url, db, runs=runs)
     yield Figure("a script that reads the same", f"{peer:.1f} s, {peer_cpu:.1f} s of CPU")
-    for form in FORMATS:
-        flags = ("-A", f"--kubeconfig={config}", f"--db={db}", f"--format={form}")
+    for variant in VARIANTS:
+        flags = ("-A", f"--kubeconfig={config}", f"--db={db}", variant)
         seconds, cpu, peak, output = cost(LAMEDUCK, "report", *flags, runs=runs)
         said = " ".join(output.split())
         assert f"{history.RECORDS:,} stops" in said
-        if form == "json":
+        if variant == "--format=json":
             report = json.loads(output)
             assert sum(each["stops"]["total"] for each in report["workloads"]) == history.RECORDS
             assert [*report["summary"].values()] == [1000, 1000, 0, 3000], report["summary"]
         value = f"{seconds:.1f} s, {seconds / peer:.1f} of that; {cpu:.1f} s of CPU; {peak:.0f} MB"
         met = seconds <= MOST_SECONDS and peak <= MOST_MEGABYTES
-        yield Figure(f"report as {form}", value, f"{MOST_SECONDS} s and {MOST_MEGABYTES} MB", met)
+        yield Figure(f"report {variant}", value, f"{MOST_SECONDS} s and {MOST_MEGABYTES} MB", met)
 
 
 def measure() -> Iterator[Figure]:
