@@ -1,16 +1,19 @@
 """What held requests and changed answers show, decided on made-up observations."""
 
+import asyncio
+import socket
+import time
 from dataclasses import replace
 
 import pytest
 
-from lameduck.engines.container import ContainerSnapshot, Exit, Isolation, Process
+from lameduck.engines.container import ContainerSnapshot, Exit, Isolation, Process, Route
 from lameduck.model.stop import ContainerLifecycle, PodLifecycle, stop_times
 from lameduck.rehearse.diagnosis import diagnose
 from lameduck.rehearse.observation import Observation, ObservedStop
 from lameduck.rehearse.plan import RehearsalPlan
 from lameduck.rehearse.traffic.generator import TrafficLog
-from lameduck.rehearse.traffic.holding import HeldRound
+from lameduck.rehearse.traffic.holding import HeldRound, RequestHolder
 from lameduck.rehearse.traffic.pacing import Pace
 from lameduck.rehearse.traffic.plan import Login, TrafficPlan
 from lameduck.rehearse.traffic.request import Request, RequestOutcome, Withheld
@@ -90,6 +93,38 @@ def test_an_answer_from_a_server_that_still_serves_shows_nothing():
 def test_dense_traffic_decides_where_held_requests_do_not(dense, verdict):
     held = HeldRound([closed(HEADERS)], [dense], released_at=1.0, was_stopping=True)
     assert judged([ok(-1, -0.99)], 0.01, held=held, exit_at=0.1).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("requests", "dense", "verdict"),
+    [
+        ([finished(BODY)], [], "inconclusive"),
+        ([closed(HEADERS)], [ok(-0.001, 0.02)], "inconclusive"),
+        ([closed(BODY)], [], "faulty"),
+    ],
+)
+def test_a_server_that_may_have_stalled_can_be_faulty_but_not_clean(requests, dense, verdict):
+    held = HeldRound(requests, dense, released_at=1.0, was_stopping=True, may_have_stalled=True)
+    result = judged([ok(-1, -0.99)], 0.01, held=held, exit_at=1.1)
+    assert result.verdict == verdict
+    assert ("too busy" in " ".join(result.doubts)) is (verdict == "inconclusive")
+
+
+@pytest.mark.costly
+def test_a_silent_server_may_have_stalled_if_lameduck_did():
+    async def hold(port):
+        holder = RequestHolder(PLAN, Route("127.0.0.1", port), asyncio.Future())
+        await holder.begin(0)
+        stall = asyncio.get_running_loop().call_later(0.02, time.sleep, 0.6)
+        async with asyncio.timeout(60):
+            while not holder.last_round.released_at:
+                await asyncio.sleep(0.01)
+        stall.cancel()
+        await holder.aclose()
+        return holder.last_round
+
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        assert asyncio.run(hold(silent.getsockname()[1])).may_have_stalled
 
 
 def test_a_guessed_url_is_judged_as_a_given_one():

@@ -28,7 +28,8 @@ def decisive_requests(observation: Observation) -> list[Request]:
     Return the first of these groups that is not empty: requests that the server cut off while it
     waited for their body; partly sent requests that it answered once it had the rest; other partly
     sent requests that it had begun to handle and then cut off; and requests from the burst. Those
-    returned all succeeded or all failed. The list is empty if there is no evidence either way.
+    returned all succeeded or all failed. The list is empty if there is no evidence either way. A
+    success is no evidence if the machine was so busy that the server may not have seen the signal.
     """
     held = observation.traffic.held if observation.traffic else None
     stop = observation.stop
@@ -37,12 +38,13 @@ def decisive_requests(observation: Observation) -> list[Request]:
     cut = [each for each in held.requests if _was_cut(each, observation.disturbed_at)]
     outlived_them = stop.exit.at > held.released_at
     answered = [each for each in held.requests if each.ok and outlived_them]
-    return (
+    decisive = (
         [each for each in cut if each.withheld is Withheld.BODY]
         or [each for each in answered if each.ended_at >= held.released_at]
         or [each for each in cut if _had_been_taken(each, held, observation, stop)]
         or _decisive_among_dense(held, observation.disturbed_at, stop)
     )
+    return [each for each in decisive if not (each.ok and held.may_have_stalled)]
 
 
 def _was_cut(request: Request, disturbed_at: float) -> bool:

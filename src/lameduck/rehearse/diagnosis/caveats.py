@@ -106,6 +106,11 @@ def _why_idle(facts: StopFacts, traffic: TrafficLog) -> str:
             "answer, or give --stream to keep idle clients connected."
         )
     slower = "Point --url at a request that takes a second or two, or whose handler reads a --body."
+    if traffic.held and traffic.held.may_have_stalled:
+        return (
+            "This machine was too busy to show whether running requests are finished, since the "
+            "server may not have seen the stop signal in time. Rehearse again when it is quieter."
+        )
     if traffic.held:
         return (
             f"Nothing showed whether running requests are finished: one takes only "

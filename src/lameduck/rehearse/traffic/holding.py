@@ -36,6 +36,8 @@ _LEFT_FOR_THE_EXIT = 0.25
 """No new partly sent request begins in this last share of the time from stop signal to SIGKILL."""
 _MORE_THAN_THE_WORKERS = 32
 _CHECK_EVERY = 0.01
+_A_STALL = 0.05
+"""If lameduck wakes later than this, the machine is taken to have kept it from running."""
 _DENSE_RATE, _DENSE_IN_FLIGHT, _DENSE_FOR = 300, 20, 0.6
 
 
@@ -64,6 +66,12 @@ class HeldRound:
     """Whether a request with only part of its headers sent was tying up a server worker.
 
     If so, the server had begun to handle it, and cutting it off counts as dropped work.
+    """
+    may_have_stalled: bool = False
+    """Whether the server, rather than stopping, may only have been waiting for a processor.
+
+    That is so if it neither answered nor refused a new request, and lameduck itself was kept from
+    running for half of the pause. It may then have finished requests before it saw the signal.
     """
 
     def shift(self, seconds: float) -> None:
@@ -95,6 +103,7 @@ class RequestHolder:
         self._question: asyncio.Task[Request] | None = None
         self._in_place = asyncio.Event()
         self._placed_at = self._release_at = self._last_round_by = math.inf
+        self._stalled_for = 0.0
         self.last_round = HeldRound()
 
     async def try_out(self, usual: Request) -> None:
@@ -231,7 +240,7 @@ class RequestHolder:
         Return whether the server was still answering new requests at the end of the pause.
         """
         release = asyncio.Event()
-        self._question, self._wants_new_round = None, False
+        self._question, self._wants_new_round, self._stalled_for = None, False, 0.0
         held = [self._hold(part, release) for part in self._parts]
         # Connections are taken in order, so an answer to this one shows that the others were.
         behind = self._send_whole()
@@ -255,6 +264,7 @@ class RequestHolder:
         outcome.occupied_a_worker = self._has_few_workers or (
             self._has_one_worker and not _succeeded(behind)
         )
+        outcome.may_have_stalled = not question.done() and self._stalled_for >= HELD_FOR / 2
         release.set()
         is_last = has_closed or not (_succeeded(question) or was_cut_short)
         if is_last and self._unread and (answer := await self._unread.finish()):
@@ -274,8 +284,11 @@ class RequestHolder:
 
     async def _wait_for_release(self, *, early_by: float) -> None:
         while not self._wants_new_round and time.monotonic() < self._release_at - early_by:
-            if await done_by(self._server_gone, time.monotonic() + _CHECK_EVERY):
+            due = time.monotonic() + _CHECK_EVERY
+            if await done_by(self._server_gone, due):
                 return
+            if (late := time.monotonic() - due) > _A_STALL:
+                self._stalled_for += late
 
     async def _send_densely(self) -> None:
         sent = self._dense = []
