@@ -27,13 +27,13 @@ def ok(sent_at, ended_at, size=100, status=200, **more):
     return Request(sent_at, ended_at, RequestOutcome.OK, status, size=size, **more)
 
 
-def judged(requests, latency, *, held=None, exit_at=2.0, program="app", plan=PLAN):
+def judged(requests, latency, *, held=None, exit_at=2.0, program="app", plan=PLAN, lag=0.0):
     """Diagnose a stop whose signal comes at 0, and which ends with exit code 0."""
     stop = ObservedStop(stop_times(30), None, False, 0.0, None, Exit(exit_at, 0, None, frozenset()))
     process = Process(1, 0, (program,), frozenset({"SIGTERM"}))
     seen = [ContainerSnapshot(-1, (process,), frozenset(), frozenset())]
     pod = PodLifecycle((ContainerLifecycle("app", (program,), None),), 30)
-    log = TrafficLog(requests, 0, latency, 2, Pace(), held)
+    log = TrafficLog(requests, 0, latency, 2, Pace(worst_lag=lag), held)
     return diagnose(
         Observation(RehearsalPlan(pod, plan), Isolation.CONTAINER, "", -9, seen, stop, log)
     )
@@ -108,6 +108,22 @@ def test_a_server_that_may_have_stalled_can_be_faulty_but_not_clean(requests, de
     result = judged([ok(-1, -0.99)], 0.01, held=held, exit_at=1.1)
     assert result.verdict == verdict
     assert ("too busy" in " ".join(result.doubts)) is (verdict == "inconclusive")
+
+
+@pytest.mark.parametrize(
+    ("quickest", "lag", "verdict"),
+    [(0.004, 0.1, "inconclusive"), (0.004, 0.002, "clean"), (0.05, 0.1, "clean")],
+)
+def test_an_instant_endpoint_that_an_overloaded_machine_slows_is_not_clean(quickest, lag, verdict):
+    earlier = ok(-1, -1 + quickest)
+    assert judged([earlier, ok(-0.05, 0.05)], 0.1, lag=lag).verdict == verdict
+    held = HeldRound([closed(HEADERS)], [ok(-0.001, 0.02)], released_at=1.0, was_stopping=True)
+    assert judged([earlier], 0.01, held=held, exit_at=0.1, lag=lag).verdict == verdict
+
+
+def test_a_held_request_shows_a_drain_although_others_were_sent_late():
+    held = HeldRound([finished(BODY)], released_at=1.0, was_stopping=True)
+    assert judged([ok(-1, -0.999)], 0.001, held=held, lag=0.1).verdict == "clean"
 
 
 @pytest.mark.costly

@@ -29,11 +29,10 @@ def decisive_requests(observation: Observation) -> list[Request]:
     waited for their body; partly sent requests that it answered once it had the rest; other partly
     sent requests that it had begun to handle and then cut off; and requests from the burst. Those
     returned all succeeded or all failed. The list is empty if there is no evidence either way. A
-    success is no evidence if the machine was so busy that the server may not have seen the signal.
+    success is no evidence if the machine was too busy to show that the server had seen the signal.
     """
-    held = observation.traffic.held if observation.traffic else None
-    stop = observation.stop
-    if held is None or stop is None or not held.was_stopping:
+    traffic, stop = observation.traffic, observation.stop
+    if not (traffic and stop and (held := traffic.held) and held.was_stopping):
         return []
     cut = [each for each in held.requests if _was_cut(each, observation.disturbed_at)]
     outlived_them = stop.exit.at > held.released_at
@@ -44,7 +43,9 @@ def decisive_requests(observation: Observation) -> list[Request]:
         or [each for each in cut if _had_been_taken(each, held, observation, stop)]
         or _decisive_among_dense(held, observation.disturbed_at, stop)
     )
-    return [each for each in decisive if not (each.ok and held.may_have_stalled)]
+    is_of_the_burst = all(each.withheld is None for each in decisive)
+    is_in_doubt = held.may_have_stalled or (is_of_the_burst and traffic.is_slowed_by_the_machine)
+    return [each for each in decisive if not (each.ok and is_in_doubt)]
 
 
 def _was_cut(request: Request, disturbed_at: float) -> bool:

@@ -84,8 +84,8 @@ async def _run_once(
 def _held_requests_showed_nothing(result: RunResult) -> bool:
     """Return whether a run of an instant endpoint found no fault, and no proof of a drain."""
     seen = result.observation
-    was_held = seen.traffic is not None and seen.traffic.held is not None
-    return was_held and result.verdict is Verdict.INCONCLUSIVE and not decisive_requests(seen)
+    is_instant = bool(seen.traffic and (seen.traffic.held or seen.traffic.is_slowed_by_the_machine))
+    return is_instant and result.verdict is Verdict.INCONCLUSIVE and not decisive_requests(seen)
 
 
 def _needs_more_samples(result: RunResult) -> bool:

@@ -106,10 +106,10 @@ def _why_idle(facts: StopFacts, traffic: TrafficLog) -> str:
             "answer, or give --stream to keep idle clients connected."
         )
     slower = "Point --url at a request that takes a second or two, or whose handler reads a --body."
-    if traffic.held and traffic.held.may_have_stalled:
+    if traffic.is_slowed_by_the_machine or (traffic.held and traffic.held.may_have_stalled):
         return (
-            "This machine was too busy to show whether running requests are finished, since the "
-            "server may not have seen the stop signal in time. Rehearse again when it is quieter."
+            "This machine was too busy to show whether running requests are finished. Rehearse "
+            f"again when it is quieter. {slower}"
         )
     if traffic.held:
         return (
@@ -128,7 +128,9 @@ def _was_idle(facts: StopFacts) -> bool:
         return False
     had_work = _had_work_at(facts, 0.0) or _had_work_at(facts, facts.stop.drain_began_at)
     is_stream = facts.plan.traffic is not None and facts.plan.traffic.is_stream
-    return not had_work or (facts.latency < TOO_QUICK and not is_stream)
+    traffic = facts.observation.traffic
+    is_instant = facts.latency < TOO_QUICK or bool(traffic and traffic.is_slowed_by_the_machine)
+    return not had_work or (is_instant and not is_stream)
 
 
 def _slow_requests_are_optional(facts: StopFacts) -> bool:

@@ -32,6 +32,8 @@ from lameduck.rehearse.waiting import cancel, sleep_until
 TOO_QUICK = 0.04
 """A request that takes fewer seconds than this cannot reliably be in flight at the signal."""
 
+_INSTANT = 0.01
+_OVERLOADED_IF_LATE_BY = 0.03
 _QUICK = 0.25
 _MAY_BE_COLD = 2.5
 """A first request that takes more seconds than this is timed again, since advice rests on it."""
@@ -70,6 +72,17 @@ class TrafficLog:
     """How many requests were not sent, and how late any was, in keeping to `rate`."""
     held: HeldRound | None = field(default=None, repr=False)
     """The requests that were kept unfinished during the shutdown. They are not in `requests`."""
+
+    @property
+    def is_slowed_by_the_machine(self) -> bool:
+        """Whether requests that do no work may have seemed slow, since this machine was overloaded.
+
+        That is so if lameduck sent some request late, and each path once answered in under 10 ms.
+        That such a request was in flight at the stop, and finished, shows no graceful shutdown.
+        """
+        paths = {each.path_number for each in self.requests if each.ok}
+        instant = {e.path_number for e in self.requests if e.ok and e.took < _INSTANT}
+        return self.pace.worst_lag > _OVERLOADED_IF_LATE_BY and bool(paths) and instant == paths
 
     def shift(self, seconds: float) -> None:
         """Add `seconds` to the times of every recorded request, to count from another origin."""
