@@ -40,6 +40,7 @@ server.add_insecure_port(f"127.0.0.1:{port}")
 signal.signal(signal.SIGTERM, lambda *_: stopping.set())
 server.start()
 # A signal that another thread takes does not wake this one, which alone runs Python's handlers.
-while not stopping.wait(0.02):
-    pass
+# `stopping.wait` would at times hold the lock that the handler needs, and so deadlock.
+while not stopping.is_set():
+    time.sleep(0.02)
 server.stop(None if way == "nograce" else 4).wait()
