@@ -141,8 +141,10 @@ class RuleRunner(Struct, frozen=True):
 
         def faults_of(batch: Sequence[Manifest], into: RuleResults) -> list[Fault]:
             found = self._faults_of_batch(batch, scope, into)
+            if not forked:
+                return found
             # Finding a fault's line takes a second parse, which two processes can share only now.
-            for each in found if forked else ():
+            for each in found:
                 if each.level is not Severity.NOTE:
                     into.spans[each.at, each.offset] = span_of(each.at, each.offset)
             return found

@@ -109,8 +109,9 @@ def _sleep_instead(facts: StopFacts) -> str:
     """
     if not facts.losses[Loss.ABANDONED]:
         return ""
-    delay = seconds(routing_to_allow_for(facts))
-    if routing_to_allow_for(facts) > facts.routing_delay:
+    allowed_for = routing_to_allow_for(facts)
+    delay = seconds(allowed_for)
+    if allowed_for > facts.routing_delay:
         delay += " behind a busy proxy"
     return (
         f"{_SLEEP_INSTEAD} It must last for the routing delay ({delay}) plus your slowest request. "
