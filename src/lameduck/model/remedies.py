@@ -90,7 +90,11 @@ def python_handler(signal: str) -> str:
     return with_code(
         "Install a handler in the main thread. When `stopping` is set, finish the work in hand and "
         "exit, and wait with `stopping.wait(SECONDS)` in place of `time.sleep`:",
-        f"stopping = threading.Event()\nsignal.signal(signal.{signal}, lambda *_: stopping.set())",
+        f"""
+        stopping = threading.Event()
+        # `set` runs in a thread, since the `wait` that was interrupted may hold its lock.
+        signal.signal(signal.{signal}, lambda *_: threading.Thread(target=stopping.set).start())
+        """,
     )
 
 
