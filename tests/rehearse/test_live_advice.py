@@ -17,8 +17,9 @@ from lameduck.model.rules.deadlines import KILLED_AT_DEADLINE, NEAR_MISS
 from lameduck.output.rehearsal.text import print_proof, print_report
 from lameduck.output.terminal import Page
 from lameduck.record.termination import Cause, ContainerExit, Termination
-from lameduck.rehearse.cluster.diagnosis import LiveStop, diagnose_live, merge_stops
+from lameduck.rehearse.cluster.diagnosis import LiveStop, diagnose_live
 from lameduck.rehearse.cluster.disruption import Disruption, StopTrigger
+from lameduck.rehearse.cluster.merge import merge_stops
 from lameduck.rehearse.cluster.reach import Reach
 from lameduck.rehearse.plan import RehearsalPlan
 from lameduck.rehearse.proof import Proof, hidden_findings

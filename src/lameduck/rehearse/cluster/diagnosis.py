@@ -1,12 +1,10 @@
 """Diagnose a rehearsal in a cluster, in which one or more of a workload's pods were stopped.
 
-The pods are replicas, so their shutdowns are merged into one: each request is timed from when the
-pod that it may have reached was asked to stop. Failed requests are diagnosed here, while problems
-with container exits come from the `record` package.
+The pods are replicas, and `merge.py` has combined their shutdowns into one. Failed requests are
+diagnosed here, while problems with container exits come from the `record` package.
 """
 
 import math
-from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -14,38 +12,29 @@ from functools import cached_property
 
 from msgspec import structs
 
-from lameduck.engines.container import ContainerSnapshot, Exit, HookExit, Isolation, Process
 from lameduck.model import remedies
-from lameduck.model import stop as sequence
 from lameduck.model.durations import seconds
-from lameduck.model.findings import Finding, Severity, Verdict, verdict_of
+from lameduck.model.findings import Finding, Severity, verdict_of
 from lameduck.model.knowledge.schema import Server
 from lameduck.model.rules import deadlines, exits
 from lameduck.model.rules import traffic as traffic_rules
-from lameduck.model.signals import SIGKILL
-from lameduck.model.stop import ContainerLifecycle
 from lameduck.model.words import count
-from lameduck.record.termination import ContainerExit, Termination
 from lameduck.rehearse.cluster import advice as sleeps
 from lameduck.rehearse.cluster.disruption import Disruption, Routing, StopTrigger
 from lameduck.rehearse.cluster.load import overdue_after
+from lameduck.rehearse.cluster.merge import FROM_THE_APP, TIMESTAMP_ERROR, early_exits
 from lameduck.rehearse.cluster.reach import Reach
 from lameduck.rehearse.diagnosis import losses, result_of, wording
 from lameduck.rehearse.diagnosis.facts import Loss, StopFacts
 from lameduck.rehearse.diagnosis.recommend import recommend
-from lameduck.rehearse.jobs import JobLog
 from lameduck.rehearse.judged_requests import JudgedRequests, Judgement, judge_requests
 from lameduck.rehearse.observation import WATCH_LAGS_BY, Observation, ObservedStop
-from lameduck.rehearse.plan import RehearsalPlan
 from lameduck.rehearse.result import Recommendation, RunResult
-from lameduck.rehearse.traffic.generator import TrafficLog
 from lameduck.rehearse.traffic.request import PROMPTLY, Request
 from lameduck.workload.routing_delays import sleep_that_check_advises
 from lameduck.workload.workload import Workload
 
 _CHANCE_OF_A_MISS = 0.01
-_TIMESTAMP_ERROR = 1.0
-_FROM_THE_APP = 500
 _FROM_A_PROXY = (502, 503, 504)
 _FIRST_REDIRECT = 300
 FAILURES_THAT_SHOW_REACH = 3
@@ -81,98 +70,6 @@ class LiveStop:
         return replace(self, observation=replace(self.observation, doubts=doubts))
 
 
-def merge_stops(
-    plan: RehearsalPlan,
-    workload: Workload,
-    disruption: Disruption,
-    requested_at: Sequence[float],
-    traffic: TrafficLog | None,
-    jobs: JobLog | None,
-) -> Observation:
-    """Combine the shutdowns of several replicas into one record, to be diagnosed as a single pod's.
-
-    `disruption` holds each pod's termination, and the container exits are taken from the one that
-    went worst. `requested_at` holds the monotonic time at which each pod was asked to stop. The
-    requests in `traffic` are changed in place, so that each one's times count from one of those
-    moments. `traffic` and `jobs` are None if no requests or no background job were sent.
-    """
-    worst = max(disruption.records, key=_rank_by_harm, default=None)
-
-    def observe_container(container: ContainerLifecycle) -> Observation:
-        ends = (each for each in (worst.containers if worst else ()) if each.name == container.name)
-        end = next(ends, ContainerExit(container.name))
-        # A cluster shows no processes, so one with the container's name stands in for them.
-        process = Process(1, 0, (container.name,), None)
-        return Observation(
-            plan=plan.for_container(container.name),
-            isolation=Isolation.CLUSTER,
-            why_not_isolated="",
-            started_at=0.0,
-            snapshots=[ContainerSnapshot(0.0, (process,), frozenset(), frozenset())],
-            stop=_stop_of(end, worst, _hook_takes(workload, container)) if worst else None,
-            traffic=None,
-            log=plan.without_secrets(end.log),
-            disruption=disruption,
-        )
-
-    main = observe_container(plan.main)
-    if traffic:
-        delay = main.stop.drain_began_at if main.stop else 0.0
-        _retime(traffic, sorted(requested_at), delay)
-    others = tuple(observe_container(each) for each in plan.pod.containers if each is not plan.main)
-    return replace(main, plan=plan, traffic=traffic, jobs=jobs, others=others)
-
-
-def _rank_by_harm(record: Termination) -> tuple[int, bool, float]:
-    has_log = any(each.log for each in record.containers)
-    return list(Verdict).index(record.verdict), has_log, record.stop_seconds or 0
-
-
-def _hook_takes(workload: Workload, container: ContainerLifecycle) -> float | None:
-    """Return the seconds for which the container's preStop hook delays the stop signal.
-
-    Return None if the manifest does not show this, as for a sidecar or a hook that does more than
-    sleep.
-    """
-    hook = next(each.hook for each in workload.containers if each.name == container.name)
-    if container.sidecar or (hook and not hook.is_only_a_sleep):
-        return None
-    return hook.analysis.least if hook else 0.0
-
-
-def _stop_of(end: ContainerExit, record: Termination, hook_takes: float | None) -> ObservedStop:
-    grace = sequence.effective_grace(record.grace_seconds)
-    took = end.stop_seconds or 0.0
-    hook_takes = {"overran": math.inf, "failed": None}.get(end.hook or "", hook_takes)
-    due = sequence.stop_times(grace, hook_takes=hook_takes or 0.0)
-    took = took if hook_takes is None else max(took, due.signal_at)
-    return ObservedStop(
-        due=due,
-        hook=HookExit(0.0, None, "failed") if end.hook == "failed" else None,
-        hook_overran=end.hook == "overran",
-        signalled_at=None if hook_takes is None else due.signal_at,
-        killed_at=took if end.killed else None,
-        exit=Exit(took, end.exit_code or 0, SIGKILL if end.killed else None),
-        code_is_known=end.exit_code is not None,
-    )
-
-
-def _retime(traffic: TrafficLog, stop_requests: Sequence[float], signal_after: float) -> None:
-    """Change each request's times to count from the moment when a pod was asked to stop.
-
-    A test may stop several pods, and `stop_requests` holds the time at which each was asked, in
-    order. Each request is timed from the last of those stops that can have affected it.
-    `signal_after` is the seconds between asking a pod to stop and its stop signal.
-    """
-    for request in traffic.requests:
-        went_nowhere = not request.held and request.took > overdue_after(traffic.latency)
-        moment = request.sent_at if went_nowhere else request.ended_at
-        if not request.ok:
-            # A pod that is still in its sleep has not caused a failure, if an earlier one can have.
-            moment += WATCH_LAGS_BY - signal_after
-        request.shift(-stop_requests[max(0, bisect_right(stop_requests, moment) - 1)])
-
-
 def time_to_hit_a_pod(pods: int, rate: float) -> float:
     """Return the seconds of traffic after which a given pod is 99% sure to have had a request.
 
@@ -197,18 +94,16 @@ class _ClusterStopFacts(StopFacts):
         return None
 
     def containers_stopped_before(self, request: Request) -> list[Observation]:
-        """Return the pod's other containers that had exited by the time that `request` ended.
+        """Return the pod's other containers that may have stopped serving when `request` failed.
 
         Only those that exited before the container being diagnosed are included.
         """
-        # The margins allow for the cluster's timestamps being in whole seconds.
-        in_time = min(request.ended_at + _TIMESTAMP_ERROR, self.stop.exit.at - _TIMESTAMP_ERROR / 2)
-        others = self.observation.others
-        return [each for each in others if each.stop and each.stop.exit.at <= in_time]
+        failed_at = request.ended_at + WATCH_LAGS_BY
+        return [other for other, at in early_exits(self.observation) if at <= failed_at]
 
     def _classify_loss(self, request: Request) -> Loss:
         stop = self.stop
-        if request.status == _FROM_THE_APP and self.containers_stopped_before(request):
+        if request.status == FROM_THE_APP and self.containers_stopped_before(request):
             return Loss.OTHER_CONTAINER
         is_new = request.sent_at >= stop.drain_began_at - WATCH_LAGS_BY
         never_arrived = request.unread or (is_new and request.took > overdue_after(self.latency))
@@ -218,7 +113,7 @@ class _ClusterStopFacts(StopFacts):
         if is_new and is_prompt and not request.held:
             is_own_answer = request.status is not None and request.status not in _FROM_A_PROXY
             return Loss.REJECTED if is_own_answer else Loss.PORT_CLOSED
-        if stop.killed and abs(request.ended_at - stop.exit.at) <= _TIMESTAMP_ERROR:
+        if stop.killed and abs(request.ended_at - stop.exit.at) <= TIMESTAMP_ERROR:
             return Loss.SIGKILL
         return Loss.ABANDONED
 
@@ -258,7 +153,7 @@ def _failed_with_the_stop(stop: LiveStop) -> bool:
     began = min(each.stop.drain_began_at for each in seen.containers if each.stop)
     ended = max(each.stop.exit.at for each in seen.containers if each.stop)
     is_in_time = min(each.ended_at for each in lost) >= began - WATCH_LAGS_BY
-    is_in_time &= min(each.sent_at for each in lost) <= ended + 2 * _TIMESTAMP_ERROR
+    is_in_time &= min(each.sent_at for each in lost) <= ended + 2 * TIMESTAMP_ERROR
     return is_in_time and (len(lost) >= FAILURES_THAT_SHOW_REACH or any(each.held for each in lost))
 
 

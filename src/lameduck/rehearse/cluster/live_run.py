@@ -19,12 +19,12 @@ from lameduck.rehearse.cluster import traffic_pod
 from lameduck.rehearse.cluster.diagnosis import (
     FAILURES_THAT_SHOW_REACH,
     LiveStop,
-    merge_stops,
     time_to_hit_a_pod,
 )
 from lameduck.rehearse.cluster.disruption import Disruption, StopTrigger
 from lameduck.rehearse.cluster.live_workload import LiveWorkload, target_traffic
 from lameduck.rehearse.cluster.load import DEFAULT_RATE, LocalLoad, TrafficStatus
+from lameduck.rehearse.cluster.merge import merge_stops
 from lameduck.rehearse.cluster.network import RouteListing, read_network
 from lameduck.rehearse.cluster.reach import Reach, reach_of
 from lameduck.rehearse.cluster.triggers import disruption_for
