@@ -236,7 +236,7 @@ def test_opting_out_calls_a_delete_off_and_removes_the_guards_metadata(guarded, 
     eventually(lambda: guarded.notes("HoldLapsed"))
     assert (guarded.running("web"), guarded.notes("BusyPodRemoved")) == ({pod}, {})
     if what == "namespace":
-        assert "lacks the same label" in cluster.lameduck("check", "--cluster").said
+        assert "be held, since the namespace" in cluster.lameduck("check", "--cluster").said
         assert "its namespace lacks the label" in cluster.lameduck("why", f"pod/{pod}").said
 
 

@@ -151,6 +151,13 @@ def test_143_alone_raises_no_event(command, severities, reason):
     assert (record["verdict"], getattr(event_for(record), "reason", None)) == ("clean", reason)
 
 
+def test_the_event_for_a_faulty_stop_says_that_the_pod_was_released():
+    record = only(lines_about("exit-1"))
+    released = "A job may have been cut, since it was released from its hold."
+    assert released in event_for(record | {"reasons": [released]}).note
+    assert "job" not in event_for(record).note
+
+
 def test_a_pod_that_is_seen_to_go_before_its_replica_set_shrinks_is_part_of_the_rollout():
     """If each later pod is counted against the step before its own, none is left for the first."""
 

@@ -29,7 +29,7 @@ from lameduck.model.rules.exits import EXIT_BY_SIGNAL
 from lameduck.model.rules.relations import certain_cause_of
 from lameduck.model.words import listing
 from lameduck.output.records.record import summary_of
-from lameduck.record.termination import Termination
+from lameduck.record.termination import JOB_MAY_BE_CUT, Termination
 
 _COUNTED, _ANNOUNCED = "lameduck/counted", "lameduck/announced-at"
 _MOST_REMEMBERED = 1000
@@ -84,7 +84,8 @@ def of_termination(record: Termination) -> Notification | None:
         # An Event is one line, which would break a script.
         said = f"{said} {cause.message}"
         cure = RULES[cause.rule].cure if "\n" in cause.cure else cause.cure
-    note = f"[{rules}] {what} {record.cause_message or ''} {said} Cure: {cure}"
+    job = " ".join(each for each in record.reasons if each.startswith(JOB_MAY_BE_CUT))
+    note = f"[{rules}] {what} {record.cause_message or ''} {said} {job} Cure: {cure}"
     return Notification(
         about=ObjectRef(kind, record.namespace, name),
         reason="FaultyStop" if worst.severity is Severity.ERROR else "RiskyStop",

@@ -195,7 +195,7 @@ def explain(wait: ReplicaWait, pod: Pod, target: Target) -> Wait:
     workload = workload_of(pod.metadata)
     name = wait.pod.metadata.name if wait.pod else ""
     if wait.awaiting is Awaiting.ROUTING:
-        return Wait(f"waits for traffic to reach {name}, which has just become ready")
+        return Wait(f"waits a moment, since {name} has only just become ready")
     if wait.awaiting is Awaiting.OTHER_DRAIN:
         return Wait(f"waits a moment, since another drain may be evicting {name}")
     owner = pod.metadata.controller

@@ -126,5 +126,6 @@ def _missing_label(workload: Workload, label: Field) -> _Problem | None:
         theirs = each.root["metadata"]["labels"][BUSY_GUARD]
         is_off = not theirs.is_placeholder and theirs.value != ENABLED
         if each.ref.name == workload.manifest.namespace and is_off:
-            return label, f"The namespace {each.ref.name} lacks the same label."
+            lacks = f"the namespace {each.ref.name} lacks the label `{BUSY_GUARD}: {ENABLED}`"
+            return label, f"The pod would not be held, since {lacks}."
     return None

@@ -220,7 +220,10 @@ class ObstacleFinder(Struct, frozen=True):
             message = "It is busy, so it would be held until it is idle."
         else:
             return None
-        cure = with_code("To interrupt its job instead:", how_to_release(pod.metadata, self.target))
+        cure = with_code(
+            "You need do nothing, since the drain waits for the job. To interrupt the job instead:",
+            how_to_release(pod.metadata, self.target),
+        )
         return PlanObstacle([pod.key], message, cure, blocks=False)
 
     def _of_the_node(self, facts: NodeFacts) -> Iterator[PlanObstacle]:

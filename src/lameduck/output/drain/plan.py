@@ -67,9 +67,7 @@ def _print_totals(page: Page, plan: DrainPlan) -> None:
         _print_estimate(page, f"The drain of the {len(plan.nodes)} nodes", plan.estimate)
     if plan.has_room is not None:
         limits = listing(plan.not_modelled, "or")
-        page.wrapped(
-            f"Whether the pods fit was worked out without allowing for {limits}.", style="dim"
-        )
+        page.wrapped(f"The check that the pods fit does not allow for {limits}.", style="dim")
 
 
 def _print_estimate(page: Page, what: str, estimate: Estimate | None) -> None:
