@@ -3,6 +3,7 @@
 import ctypes
 import shutil
 import socket
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
@@ -59,6 +60,19 @@ class Lab(Cluster, Sandbox):
     def inside_node(self, node):
         """A prefix for a command that must run in a node's network."""
         return ["nsenter", f"--net=/proc/{self._pid('init')}/root/run/netns/{node}"]
+
+    def forget_unanswered_connections(self):
+        """Have n1, which routes the tests' requests, drop the connections that no pod answered.
+
+        conntrack keeps each for two minutes, and would take a later connection from the same port
+        to the same dead pod.
+        """
+        command = [*self.inside_node("n1"), "conntrack", "-D", "-p", "tcp", "--state", "SYN_SENT"]
+        done = subprocess.run(
+            command, env=self.environment, capture_output=True, text=True, check=False
+        )
+        # Its exit status is 1 if there were none.
+        assert "flow entries have been deleted" in done.stderr, done.stderr
 
     def load_image(self, archive):
         """Into the nodes that run, and those that start later."""

@@ -115,6 +115,7 @@ def test_one_label_and_one_restart_end_the_losses_of_ten_workloads(
     chart.turn_on_auto_fix()
     fleet.restart()
     assert_all_are_fixed(fleet)
+    lab.forget_unanswered_connections()
 
     after = []
     # The drains also evict the controller's replicas, while pods are being made.
