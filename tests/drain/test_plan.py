@@ -241,7 +241,7 @@ def test_an_anti_affinity_reaches_the_namespaces_that_it_selects(control_plane):
 
 
 def test_it_says_what_it_does_not_model(control_plane, node):
-    assert "without allowing for preemption" in text_of_plan(control_plane, [node])
+    assert "does not allow for preemption" in text_of_plan(control_plane, [node])
 
 
 def test_it_needs_no_more_rights_than_kubectl_and_says_what_it_lacks(control_plane, node, tmp_path):
