@@ -128,7 +128,11 @@ def test_a_volume_keeps_the_history_through_the_pod_s_replacement(lab, own_chart
     own_chart.install(*own_chart.persistence_in(tmp_path), replicas=1)
     lab.start(lab.pod("web", "trap 'exit 1' TERM"))
     lab.kubectl("delete", "pod/web")
-    own_chart.kubectl("delete", "pods", "--all")
+    uids = ("get", "pods", "--output=jsonpath={.items[*].metadata.uid}")
+    old = own_chart.kubectl(*uids)
+    # kubectl's own wait can take a StatefulSet's new pod for the old one, and never end.
+    own_chart.kubectl("delete", "pods", "--all", "--wait=false")
+    wait_until(lambda: old not in own_chart.kubectl(*uids), 120, 0.3)
     own_chart.await_replicas(1)
     run = lab.lameduck("why", "pod/web", f"--controller-namespace={own_chart.namespace}")
     assert "exited with code 1" in run.said

@@ -26,7 +26,9 @@ def test_a_rollout_a_scale_in_and_a_delete_are_told_apart(control_plane, kind):
     assert {each["workload"] for each in rollout.records} == {name}
     control_plane.kubectl("rollout", "status", name)
     pod = control_plane.get("pods")["items"][0]["metadata"]["name"]
-    assert causes(control_plane.watched("delete", "pod", pod)) == [("delete", "clean")]
+    # kubectl's own wait can take a StatefulSet's new pod for the old one, and never end.
+    delete = control_plane.watched("delete", "pod", pod, "--wait=false")
+    assert causes(delete) == [("delete", "clean")]
 
 
 def test_a_routed_pod_with_no_delay_fails_the_gate_until_its_workload_goes(control_plane, tmp_path):
