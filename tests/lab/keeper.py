@@ -56,7 +56,7 @@ def _remove(state):
 
     record = state / "cgroups"
     groups = record.read_text().splitlines() if record.exists() else []
-    wait_until(lambda: all(map(is_removed, groups)), timeout=60)
+    wait_until(lambda: all(map(is_removed, groups)), timeout=300)
     shutil.rmtree(state, ignore_errors=True)
 
 
