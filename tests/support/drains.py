@@ -8,7 +8,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from tests.support.cli import Background, wait_until
-from tests.support.cluster import budget, workload
+from tests.support.cluster import budget, is_pod_ready, workload
 from tests.support.pods import named
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -65,8 +65,16 @@ def start_with_unready_successors(cluster, pod, replicas, kind="Deployment", **s
 
 def make_ready(cluster, which="--all"):
     """Let the stand-in kubelet report these pods as ready, and wait until it has."""
-    cluster.kubectl("annotate", "--overwrite", "pods", which, "stand-in/ready=true")
-    cluster.kubectl("wait", "--for=condition=Ready", "--timeout=90s", "pods", which)
+    annotate = ("annotate", "--overwrite", "--output=name", "pods", which, "stand-in/ready=true")
+    names = cluster.kubectl(*annotate).split()
+    assert names, f"no pod matches {which}"
+
+    # A running drain removes the old pod as soon as its replacement is ready.
+    def are_ready_or_gone():
+        pods = (e for e in cluster.get("pods")["items"] if f"pod/{e['metadata']['name']}" in names)
+        return all(map(is_pod_ready, pods))
+
+    wait_until(are_ready_or_gone, every=0.1)
 
 
 def start_on_two_nodes(cluster, kind="Deployment", *, has_room=True, **options):
