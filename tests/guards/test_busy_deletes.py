@@ -236,7 +236,8 @@ def test_opting_out_calls_a_delete_off_and_removes_the_guards_metadata(guarded, 
     eventually(lambda: guarded.notes("HoldLapsed"))
     assert (guarded.running("web"), guarded.notes("BusyPodRemoved")) == ({pod}, {})
     if what == "namespace":
-        assert "be held, since the namespace" in cluster.lameduck("check", "--cluster").said
+        lacks = f"the namespace {cluster.namespace} lacks the label `lameduck/busy-guard: enabled`"
+        assert lacks in cluster.lameduck("check", "--cluster").said
         assert "its namespace lacks the label" in cluster.lameduck("why", f"pod/{pod}").said
 
 

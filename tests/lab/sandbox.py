@@ -43,7 +43,7 @@ class Sandbox:
     def down(self):
         if self.is_up:
             os.kill(self._pid("keeper"), signal.SIGTERM)
-            # On a busy machine, a lab that has run every test can take minutes to remove.
+            # On a busy machine, a lab that has run every test can take over 90 s to remove.
             wait_until(lambda: not self.state.exists(), timeout=600, every=0.2)
         keeper.sweep()
 

@@ -131,9 +131,9 @@ class Eviction:
         if not (self.held_as and (hold := held_by(self.pod.metadata))):
             return self.refusal
         cure = with_code(
-            "A running drain evicts the pod when its job ends, so wait, or run the drain again if "
-            "it has ended. The pod can also be evicted just after a drain ends (for 30s by "
-            "default), unless you uncordon the node. To interrupt its job instead:",
+            "A running drain evicts the pod when its job is done. If the drain has ended, run it "
+            "again. The pod can still be evicted shortly after a drain ends (30s by default), "
+            "unless you uncordon the node. To interrupt its job instead:",
             how_to_release(self.pod.metadata, self._context.client.target),
         )
         return Wait(f"is held {hold}", cure, is_held=True)
